@@ -1,0 +1,1 @@
+"""Environments: how they are loaded, and the built-in ones."""

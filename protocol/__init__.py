@@ -1,0 +1,6 @@
+"""What every part of episode-actors agrees on: records, interfaces, chat types and errors. No I/O.
+
+Users import these names from `actors`; this package's own layout is not public.
+"""
+
+__version__ = "0.1.0"

@@ -1,0 +1,111 @@
+"""Tasks and the records of their episodes. Every value in a record is plain JSON data."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from protocol.chat import Message, ModelCall
+
+Source = Literal["native", "fallback", "guardrail"]
+Stop = Literal["terminated", "truncated", "invalid", "error", "cancelled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One problem. Its `id` is unique in a run, and policies never see its `target`.
+
+    `seed` is the environment's seed. Left as None, it is derived from the run's seed and the id.
+    """
+
+    id: str
+    input: Any = None
+    target: Any = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    seed: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class StepRecord:
+    """One decision and what came of it.
+
+    A step with `invalid` set did not move the environment, so it has no action and no observation.
+    The three times are Unix seconds: the policy was asked, it answered, and the environment answered.
+    """
+
+    action: Any
+    observation: Any
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+    source: Source
+    invalid: str | None
+    proposed: Any
+    prompt: list[Message] | None
+    reply: Message | None
+    notes: Sequence[str]
+    calls: Sequence[ModelCall]
+    started: float
+    decided: float
+    ended: float
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Why an episode has no reward. A `fatal` failure stopped its run."""
+
+    stage: str
+    type: str
+    message: str
+    traceback: str = ""
+    fatal: bool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Episode:
+    """One line of `episodes.jsonl`: everything that is known of one sample of one task."""
+
+    task_id: str
+    sample: int
+    stop: Stop
+    ending: str | None = None
+    """Exactly how play ended, such as `max_steps` or `context_overflow`; None if it never did."""
+    reward: float | None = None
+    success: bool | None = None
+    scores: dict[str, float] = field(default_factory=dict)
+    explanation: str | None = None
+    error: Failure | None = None
+    retried: Sequence[Failure] = ()
+    """The failures of earlier tries."""
+    notes: Sequence[str] = ()
+    started: float
+    ended: float
+    task: Task
+    initial: Any = None
+    """The observation that `reset` returned."""
+    steps: Sequence[StepRecord] = ()
+    calls: Sequence[ModelCall] = ()
+    """Model calls that belong to no step: a scorer's, a failed one, or those of an earlier try."""
+
+    def model_calls(self) -> Iterator[ModelCall]:
+        """Every model call that this episode paid for."""
+        for step in self.steps:
+            yield from step.calls
+        yield from self.calls
+
+    def token_sequences(self) -> Iterator[tuple[list[int], ModelCall]]:
+        """Each step's calls that have the server's prompt ids, with those ids made whole again."""
+        previous: list[int] = []
+        for step in self.steps:
+            for call in step.calls:
+                if call.prompt_token_ids is not None:
+                    prompt = previous[: call.prompt_prefix] + call.prompt_token_ids
+                    yield prompt, call
+                    previous = prompt + (call.token_ids or [])
+
+
+def stop_for(ending: str) -> Stop:
+    """Every ending but a real end or a policy that could not play is a kind of truncation."""
+    if ending == "terminated":
+        return "terminated"
+    return "invalid" if ending == "invalid" else "truncated"
