@@ -1,0 +1,64 @@
+"""Sokoban, with generated levels or levels from a file."""
+
+import os.path
+from pathlib import Path
+
+from actors.envs.sokoban.generator import difficulty_named
+from actors.envs.sokoban.policies import SolverPolicy, random_policy, scripted_policy
+from actors.envs.sokoban.prompt import make_prompt
+from actors.envs.sokoban.tasks import Factory, GeneratedTasks, file_tasks
+from protocol.errors import ConfigError
+from protocol.interfaces import Environment, Tasks
+
+__all__ = ["load_environment"]
+
+DEFAULT_DIFFICULTY = "easy"
+DEFAULT_TASKS = 100
+
+
+def load_environment(
+    difficulty: str | None = None,
+    levels: str | Path | None = None,
+    max_steps: int | None = None,
+    max_actions: int = 8,
+    script: str | None = None,
+) -> Environment:
+    """Push every box onto a target, in endless generated levels or those of an XSB or Boxoban file.
+
+    Args:
+        difficulty: ultra_easy, easy (the default), medium or hard.
+        levels: A level file to play instead, one task a level.
+        max_steps: The moves allowed in an episode. By default the difficulty's limit, or 200 for a file.
+        max_actions: The most moves that a model or the solver plays in one turn.
+        script: The scripted policy's moves, as "right,down,left" or "rdl".
+    """
+    if max_steps is not None:
+        _check_count("max_steps", max_steps)
+    _check_count("max_actions", max_actions)
+    return Environment(
+        factory=Factory(max_steps).make_env,
+        tasks=_tasks(difficulty, levels),
+        default_tasks=DEFAULT_TASKS if levels is None else None,
+        prompt=make_prompt(max_actions),
+        baselines={
+            "solver": SolverPolicy(max_actions),
+            "random": random_policy,
+            "scripted": scripted_policy(script),
+        },
+    )
+
+
+def _tasks(difficulty: str | None, levels: str | Path | None) -> Tasks:
+    if levels is None:
+        return GeneratedTasks(difficulty_named(DEFAULT_DIFFICULTY if difficulty is None else difficulty))
+    if difficulty is not None:
+        raise ConfigError("difficulty chooses generated levels and levels reads a file; pass only one")
+    if not str(levels).strip():
+        raise ConfigError("levels is empty; give the path of a level file")
+    # Not every shell expands the ~ in `levels=~/file`, and Path.expanduser raises for an unknown user.
+    return file_tasks(Path(os.path.expanduser(levels)))  # noqa: PTH111
+
+
+def _check_count(name: str, value: object) -> None:
+    if type(value) is not int or value < 1:
+        raise ConfigError(f"{name} must be a whole number of at least 1, not {value!r}")
