@@ -68,6 +68,17 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else dumps(value).decode()
 
 
+def json_object(value: Any) -> dict[str, Any] | None:
+    """`value` if it is an object, or the object that it decodes to in one or two passes."""
+    for _ in range(2):
+        if isinstance(value, str):
+            try:
+                value = orjson.loads(value)
+            except ValueError:
+                return None
+    return value if isinstance(value, dict) else None
+
+
 def _stand_in(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)

@@ -65,8 +65,10 @@ class Failure:
 class Episode:
     """One line of `episodes.jsonl`: everything that is known of one sample of one task."""
 
-    task_id: str
+    task_index: int
+    """The task's position in the run, from 0."""
     sample: int
+    task_id: str
     stop: Stop
     ending: str | None = None
     """Exactly how play ended, such as `max_steps` or `context_overflow`; None if it never did."""

@@ -1,0 +1,1 @@
+"""Run directories: writing them, reading them back, and summing them up."""

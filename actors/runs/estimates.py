@@ -1,0 +1,95 @@
+"""Means with 95% intervals that treat the samples of one task as one cluster, not as independent."""
+
+import math
+from dataclasses import dataclass
+
+_Z = 1.959964
+_T_FOR_FEW = (12.706205, 4.302653, 3.182446, 2.776445, 2.570582)
+
+# Sums are kept as scaled integers: they are exact, so a mean does not depend on the order of arrival.
+_SCALE_BITS = 128
+ONE = 1 << _SCALE_BITS
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A mean of `count` values from `tasks` tasks. With a single task there is no interval."""
+
+    mean: float
+    low: float | None
+    high: float | None
+    count: int
+    tasks: int
+
+
+def scaled(value: float) -> int:
+    return int(math.ldexp(value, _SCALE_BITS))
+
+
+@dataclass(slots=True)
+class ClusteredMean:
+    """Running sums over tasks, from which the cluster-robust variance follows in constant memory."""
+
+    tasks: int = 0
+    count: int = 0
+    total: int = 0
+    count_squares: int = 0
+    total_squares: int = 0
+    products: int = 0
+
+    def add_task(self, total: int, count: int) -> None:
+        """`total` is the sum of the task's `count` values, each passed through `scaled`."""
+        self.tasks += 1
+        self.count += count
+        self.total += total
+        self.count_squares += count * count
+        self.total_squares += total * total
+        self.products += total * count
+
+    def estimate(self) -> Estimate:
+        """A t interval on the clustered standard error."""
+        mean = self.total / (self.count * ONE)
+        if self.tasks < 2:
+            return Estimate(mean, None, None, self.count, self.tasks)
+        half = t_quantile(self.tasks - 1) * math.sqrt(self._variance())
+        return Estimate(mean, mean - half, mean + half, self.count, self.tasks)
+
+    def proportion(self) -> Estimate:
+        """A Wilson interval on the effective sample size, which stays honest at 0% and 100%."""
+        share = self.total / (self.count * ONE)
+        if self.tasks < 2:
+            return Estimate(share, None, None, self.count, self.tasks)
+        size = float(self.tasks)
+        if variance := self._variance():
+            size = max(size, min(self.count, share * (1 - share) / variance))
+        pull = _Z**2 / size
+        centre = (share + pull / 2) / (1 + pull)
+        half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+        low = 0.0 if share == 0 else centre - half
+        high = 1.0 if share == 1 else centre + half
+        return Estimate(share, low, high, self.count, self.tasks)
+
+    def _variance(self) -> float:
+        count, total = self.count, self.total
+        residuals = (
+            self.total_squares * count**2 - 2 * self.products * total * count + self.count_squares * total**2
+        )
+        return residuals * self.tasks / ((self.tasks - 1) * count**4 * ONE**2)
+
+
+def t_quantile(degrees: int) -> float:
+    """The 97.5th percentile of Student's t: tabled where its series in 1/degrees is poor."""
+    if degrees <= len(_T_FOR_FEW):
+        return _T_FOR_FEW[degrees - 1]
+    z = _Z
+    return (
+        z
+        + (z**3 + z) / (4 * degrees)
+        + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * degrees**2)
+        + (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / (384 * degrees**3)
+    )
+
+
+def pass_at(k: int, samples: int, successes: int) -> float:
+    """The chance that `k` of a task's samples, drawn without replacement, hold a success."""
+    return 1 - math.comb(samples - successes, k) / math.comb(samples, k)

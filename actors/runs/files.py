@@ -1,0 +1,113 @@
+"""The files of a run directory, and how each is read."""
+
+import functools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import orjson
+
+from actors.runs.pace import Pace
+from actors.runs.summary import Status
+from protocol.errors import ConfigError
+from protocol.plain import dumps
+from protocol.records import Episode
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+FORMAT = 1
+HEADER = "run.json"
+EPISODES = "episodes.jsonl"
+SUPERSEDED = "superseded.jsonl"
+_BOM = b"\xef\xbb\xbf"
+
+
+@dataclass(slots=True)
+class Leg:
+    """One start of a run: the first, or a resume. `pace` is None while it runs, or if it was killed."""
+
+    started: float
+    versions: dict[str, str]
+    options: dict[str, Any]
+    pace: Pace | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Header:
+    """The content of `run.json`."""
+
+    format: int = FORMAT
+    id: str
+    status: Status = "running"
+    stopped_because: str | None = None
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    legs: list[Leg] = field(default_factory=list)
+    summary: Any = None
+
+
+@functools.cache
+def _adapter(kind: type) -> "TypeAdapter[Any]":
+    from pydantic import TypeAdapter  # Slow to import, and a fresh run never reads.
+
+    return TypeAdapter(kind)
+
+
+def read_header(directory: Path) -> Header:
+    path = directory / HEADER
+    if not path.is_file():
+        raise ConfigError(f"{directory} is not a run directory: it has no {HEADER}")
+    try:
+        content = orjson.loads(path.read_bytes().removeprefix(_BOM))
+        if (found := content["format"]) > FORMAT:
+            raise ConfigError(
+                f"{directory} is in format {found} and this version reads up to {FORMAT}; "
+                "upgrade episode-actors"
+            )
+        header: Header = _adapter(Header).validate_python(content)
+    except ConfigError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ConfigError(
+            f"{path} cannot be read ({cause}); restore it from a copy. {EPISODES} is untouched"
+        ) from None
+    return header
+
+
+def write_header(directory: Path, header: Header) -> None:
+    draft = directory / f".{HEADER}.new"
+    with draft.open("wb") as file:
+        file.write(orjson.dumps(orjson.loads(dumps(header)), option=orjson.OPT_INDENT_2) + b"\n")
+        sync(file)
+    draft.replace(directory / HEADER)
+
+
+def sync(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Each line that is not blank, with its offset. A file that is not there has none."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        offset = len(_BOM) if file.read(len(_BOM)) == _BOM else 0
+        file.seek(offset)
+        for line in file:
+            if not line.isspace():
+                yield offset, line
+            offset += len(line)
+
+
+def parse_episode(line: bytes) -> Episode | None:
+    """None for a line that is torn or damaged."""
+    try:
+        episode: Episode = _adapter(Episode).validate_json(line)
+    except ValueError:
+        return None
+    return episode

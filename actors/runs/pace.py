@@ -1,0 +1,111 @@
+"""How fast a run went, and what held it back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+_WORKING_STAGES = ("env", "policy", "scorer")
+
+
+@dataclass(slots=True, eq=False)
+class Meter:
+    """One stage's load. `busy` and `waited` are seconds, summed over the calls that have got that far."""
+
+    limit: int
+    active: int = 0
+    queued: int = 0
+    peak: int = 0
+    calls: int = 0
+    busy: float = 0.0
+    waited: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Bottleneck:
+    """The stage that the run waited on most, and the field of `Limits` to raise, if any would help."""
+
+    stage: str
+    limit: str | None
+    sentence: str
+
+
+@dataclass(frozen=True, slots=True)
+class Pace:
+    """The speed of one leg of a run: its first start, or one resume."""
+
+    seconds: float
+    cpu_seconds: float
+    episodes: int
+    model_calls: int
+    episodes_per_second: float
+    model_calls_per_second: float
+    stages: dict[str, Meter]
+    bottleneck: Bottleneck | None
+
+
+def find_bottleneck(
+    stages: Mapping[str, Meter], seconds: float, cpu_seconds: float, refused_share: float
+) -> Bottleneck | None:
+    """`refused_share` is the share of model requests that were turned away as too many."""
+    passed_through = (*_WORKING_STAGES, "recorder", "caller")
+    episode_time = sum(stages[name].busy + stages[name].waited for name in passed_through)
+    if not episode_time or not seconds:
+        return None
+
+    if (drawing := stages["tasks"].busy / seconds) > 0.5:
+        return Bottleneck(
+            "tasks",
+            None,
+            f"The source of tasks held the run back: the engine waited on it {drawing:.0%} of the time.",
+        )
+
+    busiest = max(_WORKING_STAGES, key=lambda name: stages[name].busy)
+    # A busy core makes every queue long, and no limit shortens them. A short run is too noisy to tell.
+    if seconds > 0.25 and cpu_seconds / seconds > 0.85:
+        return Bottleneck(
+            busiest,
+            None,
+            f"This process's CPU held the run back, with episodes mostly in the {busiest} stage; "
+            "a higher limit would not help.",
+        )
+    if refused_share > 0.1:
+        return Bottleneck(
+            "policy",
+            None,
+            f"The model endpoint held the run back: it turned away {refused_share:.0%} of requests, "
+            "so lower Limits.policy (--policy-limit) or raise your rate limit.",
+        )
+
+    def fullness(name: str) -> float:
+        return stages[name].busy / (stages[name].limit * seconds)
+
+    for name, remedy in (("caller", "read episodes faster"), ("recorder", "write to a faster disk")):
+        if (share := (stages[name].waited + stages[name].busy) / episode_time) > 0.5:
+            return Bottleneck(
+                name,
+                None,
+                f"The {name} held the run back: episodes spent {share:.0%} of their time "
+                f"waiting for it, so {remedy}.",
+            )
+
+    if queued_for := [name for name in _WORKING_STAGES if stages[name].waited > 0.1 * episode_time]:
+        name = max(queued_for, key=fullness)
+        if fullness(name) > 0.5:
+            return Bottleneck(
+                name,
+                name,
+                f"The {name} stage held the run back: episodes spent {stages[name].waited / episode_time:.0%}"
+                f" of their time queueing for it, so raise Limits.{name} (--{name}-limit) "
+                f"above {stages[name].limit}.",
+            )
+
+    spent = (
+        f"episodes spent {(stages[busiest].busy + stages[busiest].waited) / episode_time:.0%} of their time"
+    )
+    if stages["episodes"].waited > 0.1 * seconds:
+        return Bottleneck(
+            busiest,
+            "episodes",
+            f"The {busiest} stage held the run back: {spent} there while others waited to start, "
+            f"so raise Limits.episodes (--concurrency) above {stages['episodes'].limit}.",
+        )
+    return Bottleneck(busiest, None, f"No limit held the run back: {spent} in the {busiest} stage.")

@@ -1,0 +1,53 @@
+"""The settings that make a run what it is: how hooks are described, and what a resume may change."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from protocol.plain import as_text
+
+_SECRET = re.compile(r"(^|[_-])(api_?key|key|token|secret|password|authorization)$", re.IGNORECASE)
+_PLAIN = (str, int, float, bool, type(None))
+_ABSENT = object()
+
+FREE_TO_CHANGE = frozenset({"base_url"})
+"""A restarted server often has a new address. Each leg records the one that it used."""
+
+
+def describe(hook: Any) -> Any:
+    """A hook's name, with its `settings` attribute if it has one."""
+    if hook is None:
+        return None
+    if isinstance(hook, functools.partial):
+        given = {name: value for name, value in hook.keywords.items() if isinstance(value, _PLAIN)}
+        return {"name": describe(hook.func), **given}
+    name = getattr(hook, "__name__", type(hook).__name__)
+    settings = getattr(hook, "settings", None)
+    return {"name": name, **settings} if isinstance(settings, Mapping) else name
+
+
+def redacted(value: Any) -> Any:
+    """Settings without the values whose names say that they are credentials."""
+    if isinstance(value, list):
+        return [redacted(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: "[redacted]" if isinstance(item, str) and _SECRET.search(name) else redacted(item)
+        for name, item in value.items()
+    }
+
+
+def changes(before: Any, after: Any, path: str = "") -> Iterator[str]:
+    if isinstance(before, dict) and isinstance(after, dict):
+        for name in {**before, **after}:
+            if name not in FREE_TO_CHANGE:
+                inner = f"{path}.{name}" if path else name
+                yield from changes(before.get(name, _ABSENT), after.get(name, _ABSENT), inner)
+    elif before != after:
+        yield f"{path} was {_shown(before)} and is now {_shown(after)}"
+
+
+def _shown(value: Any) -> str:
+    return "not set" if value is _ABSENT or value is None else f"{as_text(value):.200}"

@@ -1,0 +1,154 @@
+"""What a run came to, as data and as text."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from actors.runs.estimates import Estimate
+from actors.runs.pace import Pace
+
+Status = Literal["running", "complete", "interrupted", "stopped"]
+
+
+@dataclass(frozen=True, slots=True)
+class StageFailures:
+    """How many episodes failed in one stage, and the cause of the first."""
+
+    count: int
+    example: str
+
+
+@dataclass(slots=True)
+class Spend:
+    """Model calls and their tokens, failed and redone episodes included. None is unknown, not zero."""
+
+    calls: int = 0
+    requests: int = 0
+    refused_requests: int = 0
+    calls_without_usage: int = 0
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Summary:
+    """The whole run, across resumes. Every episode is one of scored, unscored, failed or cancelled."""
+
+    status: Status
+    episodes: int
+    scored: int
+    unscored: int
+    failed: int
+    cancelled: int
+    reward: Estimate | None
+    success: Estimate | None
+    pass_at_k: dict[int, Estimate]
+    scores: dict[str, Estimate]
+    stops: dict[str, int]
+    endings: dict[str, int]
+    failures: dict[str, StageFailures]
+    steps: int
+    step_shares: dict[str, float]
+    """The shares of `native`, `invalid`, `fallback` and `guardrail` steps, which add up to 1."""
+    spend: Spend
+    pace: Pace | None
+    warnings: list[str]
+    """What a reader must know before believing the figures."""
+    notes: dict[str, int]
+
+    def rows(self) -> Iterator[tuple[str, str]]:
+        """The summary as labelled lines for a person, warnings first."""
+        for warning in self.warnings:
+            yield "warning", warning
+        outcomes = {"unscored": self.unscored, "failed": self.failed, "cancelled": self.cancelled}
+        yield "episodes", f"{self.episodes:,}: " + _counts({"scored": self.scored} | _nonzero(outcomes))
+        yield "reward", _estimate(self.reward, ".4g") if self.reward else "none: no episode was scored"
+        if self.success:
+            yield "success", _estimate(self.success, ".1%")
+        for k, estimate in self.pass_at_k.items():
+            if k > 1:  # pass@1 is the success rate again.
+                yield f"pass@{k}", _estimate(estimate, ".1%", unit="task")
+        for name, estimate in self.scores.items():
+            yield f"score {name}", _estimate(estimate, ".4g")
+        if self.stops:
+            yield "stops", self._stops()
+        for stage, failures in self.failures.items():
+            yield f"failed in {stage}", f"{failures.count:,}, such as {failures.example}"
+        if self.steps:
+            shares = ", ".join(f"{_share(share)} {kind}" for kind, share in self.step_shares.items())
+            yield "steps", f"{self.steps:,}: {shares}"
+        if self.spend.calls:
+            yield from _spend_rows(self.spend)
+        for note, count in self.notes.items():
+            yield "note", f"{note} ({plural(count, 'time')})"
+        if self.pace and self.pace.episodes:
+            yield "speed", _speed(self.pace)
+            if self.pace.bottleneck:
+                yield "bottleneck", self.pace.bottleneck.sentence
+
+    def __str__(self) -> str:
+        rows = list(self.rows())
+        width = max(len(label) for label, _ in rows)
+        return "\n".join(f"{label:<{width}}  {text}" for label, text in rows)
+
+    def _stops(self) -> str:
+        details = {ending: count for ending, count in self.endings.items() if ending not in self.stops}
+        return ", ".join(
+            f"{count:,} {stop}" + (f" ({_counts(details)})" if details and stop == "truncated" else "")
+            for stop, count in self.stops.items()
+        )
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def _nonzero(counts: dict[str, int]) -> dict[str, int]:
+    return {name: count for name, count in counts.items() if count}
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def _share(share: float) -> str:
+    """Never rounds a few to none, or most to all."""
+    if share in (0, 1):
+        return f"{share:.0%}"
+    return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
+
+
+def _estimate(estimate: Estimate, form: str, unit: str = "episode") -> str:
+    basis = plural(estimate.count, unit)
+    if estimate.tasks != estimate.count:
+        basis += f" of {plural(estimate.tasks, 'task')}"
+    if estimate.low is None or estimate.high is None:
+        return f"{estimate.mean:{form}}  ({basis}; one task gives no interval)"
+    return f"{estimate.mean:{form}}  (95% interval {estimate.low:{form}} to {estimate.high:{form}}; {basis})"
+
+
+def _spend_rows(spend: Spend) -> Iterator[tuple[str, str]]:
+    retried = f" in {plural(spend.requests, 'request')}" if spend.requests > spend.calls else ""
+    yield "model calls", f"{spend.calls:,}{retried}"
+    kinds = {
+        "in": spend.input_tokens,
+        "of them cached": spend.cached_tokens,
+        "out": spend.output_tokens,
+        "of them reasoning": spend.reasoning_tokens,
+    }
+    parts = [f"{count:,} {kind}" for kind, count in kinds.items() if count is not None]
+    if spend.calls_without_usage:
+        parts.append(f"unknown for {plural(spend.calls_without_usage, 'call')}")
+    yield "tokens", ", ".join(parts)
+
+
+def _speed(pace: Pace) -> str:
+    text = f"{plural(pace.episodes, 'episode')} in {pace.seconds:,.2f} s: {_rate(pace.episodes_per_second)}"
+    text += " episodes/s"
+    return text + (f", {_rate(pace.model_calls_per_second)} model calls/s" if pace.model_calls else "")
+
+
+def _rate(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"

@@ -1,0 +1,168 @@
+"""Adding episodes up into a summary, in memory that does not grow with the run."""
+
+import copy
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
+
+from actors.runs.estimates import ONE, ClusteredMean, pass_at, scaled
+from actors.runs.pace import Pace
+from actors.runs.summary import Spend, StageFailures, Status, Summary, plural
+from protocol.chat import ModelCall, Usage
+from protocol.records import Episode
+
+MAX_NAMES = 200  # Of scores, endings and notes: a name made up for each episode must not fill the memory.
+_TOKEN_KINDS = tuple(kind.name for kind in fields(Usage))
+_TOO_MANY_REQUESTS = (429, 498, 503, 529)
+
+
+@dataclass(slots=True)
+class _Group:
+    """The episodes of one task so far."""
+
+    seen: int = 0
+    successes: int = 0
+    rewards: list[int] = field(default_factory=list)
+    scores: dict[str, list[int]] = field(default_factory=dict)
+
+
+class _Means:
+    def __init__(self, samples: int) -> None:
+        self.reward = ClusteredMean()
+        self.success = ClusteredMean()
+        self.scores: dict[str, ClusteredMean] = defaultdict(ClusteredMean)
+        ks = {2**power for power in range(samples.bit_length())} | {samples}
+        self.pass_at_k = {k: ClusteredMean() for k in sorted(ks)}
+
+    def add(self, group: _Group) -> None:
+        for name, values in group.scores.items():
+            if name in self.scores or len(self.scores) < MAX_NAMES:
+                self.scores[name].add_task(sum(values), len(values))
+        if scored := len(group.rewards):
+            self.reward.add_task(sum(group.rewards), scored)
+            self.success.add_task(group.successes * ONE, scored)
+            for k, mean in self.pass_at_k.items():
+                if k <= scored:
+                    mean.add_task(scaled(pass_at(k, scored, group.successes)), 1)
+
+
+class Tally:
+    """Takes episodes in any order. A task is folded into the sums once all its samples are in."""
+
+    def __init__(self, samples: int) -> None:
+        self.episodes = 0
+        self.spend = Spend()
+        self._samples = samples
+        self._open_groups: dict[str, _Group] = defaultdict(_Group)
+        self._means = _Means(samples)
+        self._success_is_known = False
+        self._stops: Counter[str] = Counter()
+        self._endings: Counter[str] = Counter()
+        self._notes: Counter[str] = Counter()
+        self._steps = {"native": 0, "invalid": 0, "fallback": 0, "guardrail": 0}
+        self._failures: dict[str, StageFailures] = {}
+        self._first_invalid = ""
+
+    def add(self, episode: Episode) -> None:
+        self.episodes += 1
+        self._stops[episode.stop] += 1
+        if error := episode.error:
+            known = self._failures.get(error.stage) or StageFailures(0, f"{error.type}: {error.message}")
+            self._failures[error.stage] = replace(known, count=known.count + 1)
+        elif episode.ending and episode.stop != "cancelled":
+            _count(self._endings, [episode.ending])
+        _count(self._notes, episode.notes)
+        for step in episode.steps:
+            self._steps[step.source if step.invalid is None else "invalid"] += 1
+            if step.invalid and not self._first_invalid:
+                self._first_invalid = step.invalid
+            if step.notes:
+                _count(self._notes, step.notes)
+        self.add_spend(episode.model_calls())
+        self._add_scores(episode)
+
+    def add_spend(self, calls: Iterable[ModelCall]) -> None:
+        spend = self.spend
+        for call in calls:
+            spend.calls += 1
+            spend.requests += len(call.attempts)
+            for attempt in call.attempts:
+                spend.refused_requests += attempt.status in _TOO_MANY_REQUESTS
+            if call.dropped:
+                _count(
+                    self._notes,
+                    [f"the endpoint refused `{name}`, so it was left out" for name in call.dropped],
+                )
+            if call.usage is None:
+                spend.calls_without_usage += 1
+                continue
+            for kind in _TOKEN_KINDS:
+                if (tokens := getattr(call.usage, kind)) is not None:
+                    setattr(spend, kind, (getattr(spend, kind) or 0) + tokens)
+
+    def summary(self, status: Status, pace: Pace | None) -> Summary:
+        means = self._means
+        if self._open_groups:
+            means = copy.deepcopy(means)
+            for group in self._open_groups.values():
+                means.add(group)
+        scored, failed, cancelled = means.reward.count, self._stops["error"], self._stops["cancelled"]
+        judged = scored and self._success_is_known
+        steps = sum(self._steps.values())
+        return Summary(
+            status=status,
+            episodes=self.episodes,
+            scored=scored,
+            unscored=self.episodes - scored - failed - cancelled,
+            failed=failed,
+            cancelled=cancelled,
+            reward=means.reward.estimate() if scored else None,
+            success=means.success.proportion() if judged else None,
+            pass_at_k={k: mean.proportion() for k, mean in means.pass_at_k.items() if judged and mean.count},
+            scores={name: mean.estimate() for name, mean in sorted(means.scores.items())},
+            stops=_commonest_first(self._stops),
+            endings=_commonest_first(self._endings),
+            failures=dict(self._failures),
+            steps=steps,
+            step_shares={kind: count / steps for kind, count in self._steps.items()} if steps else {},
+            spend=replace(self.spend),
+            pace=pace,
+            warnings=list(self._warnings(status, scored)),
+            notes=dict(self._notes.most_common(3)),
+        )
+
+    def _add_scores(self, episode: Episode) -> None:
+        group = self._open_groups[episode.task_id]
+        group.seen += 1
+        if episode.reward is not None:
+            group.rewards.append(scaled(episode.reward))
+            # Silence counts as no success: an environment that only reports wins must not score 100%.
+            group.successes += bool(episode.success)
+            self._success_is_known |= episode.success is not None
+        for name, value in episode.scores.items():
+            group.scores.setdefault(name, []).append(scaled(value))
+        if group.seen == self._samples:
+            self._means.add(self._open_groups.pop(episode.task_id))
+
+    def _warnings(self, status: Status, scored: int) -> Iterator[str]:
+        if any(self._steps.values()) and not self._steps["native"]:
+            yield "The policy never played a move of its own, so these figures say nothing of its skill."
+        if gave_up := self._stops["invalid"]:
+            yield (
+                f"{plural(gave_up, 'episode')} ended early for want of a usable action, with only the "
+                f"reward earned until then. One cause: {self._first_invalid}"
+            )
+        if scored and scored < self.episodes:
+            yield f"Means cover only the {scored:,} of {self.episodes:,} episodes that have a reward."
+        if status in ("interrupted", "stopped") and scored:
+            yield "The run did not finish, and short episodes finish first, so its figures may be biased."
+
+
+def _count(counter: Counter[str], names: Iterable[str]) -> None:
+    for name in names:
+        if name in counter or len(counter) < MAX_NAMES:
+            counter[name] += 1
+
+
+def _commonest_first(counter: Counter[str]) -> dict[str, int]:
+    return dict(sorted(counter.items(), key=lambda item: (-item[1], item[0])))

@@ -1,0 +1,89 @@
+"""The one writer of a run directory. Every method blocks, so the recorder calls them on a thread."""
+
+import fcntl
+import os
+import platform
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from actors.runs.files import EPISODES, HEADER, Header, Leg, read_header, sync, write_header
+from actors.runs.settings import changes
+from actors.runs.summary import Summary
+from protocol import __version__
+from protocol.errors import ConfigError
+
+
+class RunWriter:
+    """Holds the directory's lock from `claim` until `close`. The system frees it if the process dies."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self._held = ExitStack()
+        self._header: Header
+        self._episodes: BinaryIO
+
+    def claim(self, run_id: str, settings: dict[str, Any], *, resume: bool) -> Header:
+        """Locks the directory, and checks that writing to it can destroy nothing."""
+        directory = self.directory
+        if directory.exists() and not directory.is_dir():
+            raise ConfigError(f"{directory} is a file; a run needs a new directory (--out)")
+        directory.mkdir(parents=True, exist_ok=True)
+        self._lock()
+        if (directory / HEADER).exists():
+            if not resume:
+                raise ConfigError(
+                    f"{directory} already holds a run; continue it with resume=True (--resume), "
+                    "or name a new directory"
+                )
+            self._header = read_header(directory)
+            if changed := list(changes(self._header.settings, settings)):
+                raise ConfigError(
+                    f"cannot resume {directory}: {'; '.join(changed)}. "
+                    "Restore the settings, or start a new run directory"
+                )
+        elif any(entry.name != f".{HEADER}.new" for entry in directory.iterdir()):
+            raise ConfigError(f"{directory} is not empty and holds no run; name a new directory (--out)")
+        else:
+            self._header = Header(id=run_id, settings=settings, versions=_versions())
+        return self._header
+
+    def begin(self, options: dict[str, Any]) -> None:
+        header = self._header
+        header.status, header.stopped_because, header.summary = "running", None, None
+        header.legs.append(Leg(time.time(), _versions(), options))
+        write_header(self.directory, header)
+        self._episodes = self._held.enter_context((self.directory / EPISODES).open("ab", buffering=0))
+
+    def append(self, lines: bytes) -> None:
+        """Once this returns, the lines outlive the process."""
+        remaining = memoryview(lines)
+        while remaining:
+            remaining = remaining[self._episodes.write(remaining) :]
+
+    def finish(self, summary: Summary, stopped_because: str | None) -> None:
+        sync(self._episodes)
+        header = self._header
+        header.status, header.stopped_because, header.summary = summary.status, stopped_because, summary
+        header.legs[-1].pace = summary.pace
+        write_header(self.directory, header)
+
+    def close(self) -> None:
+        self._held.close()
+
+    def _lock(self) -> None:
+        descriptor = os.open(self.directory, os.O_RDONLY)
+        self._held.callback(os.close, descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ConfigError(
+                f"another run is writing to {self.directory}; wait for it to end, or name another directory"
+            ) from None
+        # A child that an environment forked shares the descriptor, so closing ours would not be enough.
+        self._held.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)
+
+
+def _versions() -> dict[str, str]:
+    return {"episode-actors": __version__, "python": platform.python_version()}
