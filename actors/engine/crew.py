@@ -1,0 +1,26 @@
+"""What the actors of one run work with."""
+
+from actors.engine.plan import Plan
+from actors.engine.stages import Stages
+from actors.runs.pace import Meter
+
+
+class Crew:
+    """A run's plan, its hooks made ready to await, the shared stages, and its own meter for each."""
+
+    def __init__(self, plan: Plan, stages: Stages) -> None:
+        limits, adapt = plan.limits, stages.threads.adapt
+        self.plan = plan
+        self.stages = stages
+        self.policy = adapt(plan.policy)
+        self.scorer = adapt(plan.scorer) if plan.scorer is not None else None
+        self.group_scorer = adapt(plan.group_scorer) if plan.group_scorer is not None else None
+        self.meters = {
+            "tasks": Meter(1),
+            "episodes": Meter(limits.episodes),
+            "env": Meter(limits.env),
+            "policy": Meter(limits.policy),
+            "scorer": Meter(limits.scorer),
+            "recorder": Meter(1),
+            "caller": Meter(limits.episodes),
+        }

@@ -1,0 +1,178 @@
+"""The environment actor: one task that owns one environment and plays one episode."""
+
+import copy
+import logging
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from actors.engine.contracts import as_decision, record_step
+from actors.engine.crew import Crew
+from actors.engine.handle import EnvHandle
+from actors.engine.hooks import contain, failure_of, is_retriable
+from actors.engine.stages import Request
+from actors.engine.tasks import Drawn, derive_seed
+from protocol.chat import ModelCall
+from protocol.errors import InvalidAction, explain
+from protocol.interfaces import Seat, Turn
+from protocol.logs import log
+from protocol.plain import plain, safe_text
+from protocol.records import Episode, Failure, StepRecord, stop_for
+from protocol.site import Site
+
+
+class EnvironmentActor:
+    """Plays one sample of one task. However `play` ends, even by cancellation, `record` tells it."""
+
+    def __init__(self, crew: Crew, drawn: Drawn, sample: int, site: Site) -> None:
+        self._crew = crew
+        self._drawn = drawn
+        self._sample = sample
+        self._site = site
+        self._started = time.time()
+        self._initial: Any = None
+        self._steps: list[StepRecord] = []
+        self._ending: str | None = None
+        self._failure: Failure | None = None
+        self._retried: list[Failure] = []
+        self._notes: list[str] = []
+        self._spent_on_retries: list[ModelCall] = []
+        self._token_ids: list[int] = []
+
+    async def play(self) -> None:
+        while error := await self._try_once():
+            failure = failure_of(error, self._site.stage)
+            if len(self._retried) == self._crew.plan.retries or not is_retriable(error):
+                self._failure = failure
+                return
+            log(logging.INFO, "episode_retried", self._site, error=explain(error))
+            self._retried.append(failure)
+            spent = [call for step in self._steps for call in step.calls] + self._site.take_calls()
+            self._spent_on_retries += map(_without_tokens, spent)
+            self._initial, self._steps, self._token_ids = None, [], []
+
+    def record(self) -> Episode:
+        return Episode(
+            task_index=self._drawn.index,
+            sample=self._sample,
+            task_id=self._drawn.record.id,
+            stop="error" if self._failure else stop_for(self._ending) if self._ending else "cancelled",
+            ending=self._ending,
+            error=self._failure,
+            retried=self._retried,
+            notes=self._notes,
+            started=self._started,
+            ended=time.time(),
+            task=self._drawn.record,
+            initial=self._initial,
+            steps=self._steps,
+            calls=self._spent_on_retries + self._site.take_calls(),
+        )
+
+    async def _try_once(self) -> Exception | None:
+        env = EnvHandle(self._crew.stages.threads)
+        try:
+            with anyio.CancelScope() as deadline:
+                try:
+                    self._ending = await self._loop(env, deadline)
+                except BaseException as error:
+                    return contain(error)
+                return None
+            self._site.stage = "env"
+            return self._crew.stages.env.timed_out()
+        finally:
+            await self._close(env)
+
+    async def _loop(self, env: EnvHandle, deadline: anyio.CancelScope) -> str:
+        """Plays to the end, and says what the end was."""
+        crew, plan, site, steps = self._crew, self._crew.plan, self._site, self._steps
+        # Each episode gets its own copy, or one sample's environment could change another's task.
+        task = copy.deepcopy(self._drawn.task)
+        observation = await self._call_env(deadline, env.open, plan.env.factory, task)
+        self._initial = plain(observation, "the observation")
+        seat = Seat(task.id, self._sample, derive_seed(plan.seed, task.id, self._sample), plan.env.prompt)
+        seat.initial, seat.target = self._initial, task.target if plan.policy_is_oracle else None
+        invalid_in_a_row = 0
+
+        while len(steps) < plan.max_turns:
+            started = time.time()
+            turn = Turn(observation, tuple(steps), seat)
+            answer = await crew.stages.policy.ask(Request(crew.policy, turn, site, crew.meters["policy"]))
+            action, decision = as_decision(answer)
+            if decision.stop is not None:
+                self._notes += decision.notes
+                return decision.stop
+
+            decided, outcome = time.time(), None
+            if decision.invalid is None:
+                try:
+                    outcome = await self._call_env(deadline, env.step, action)
+                except InvalidAction as refusal:
+                    why = safe_text(str(refusal)) or "the environment refused the action"
+                    decision = replace(decision, action=None, proposed=decision.action, invalid=why)
+            step = record_step(decision, outcome, site.calls, started, decided)
+            self._share_token_prefixes(site.take_calls())
+            steps.append(step)
+
+            if step.terminated or step.truncated:
+                return "terminated" if step.terminated else "truncated"
+            if outcome is not None:
+                observation, invalid_in_a_row = outcome.observation, 0
+            elif (invalid_in_a_row := invalid_in_a_row + 1) == plan.max_invalid:
+                return "invalid"
+        return "max_turns"
+
+    async def _call_env(
+        self, deadline: anyio.CancelScope, call: Callable[..., Awaitable[Any]], *args: Any
+    ) -> Any:
+        stage, meter = self._crew.stages.env, self._crew.meters["env"]
+        self._site.stage = "env"
+        await stage.slots.acquire(meter)
+        began = stage.begin(deadline)
+        try:
+            return await call(*args)
+        finally:
+            stage.end(deadline, meter, began)
+
+    async def _close(self, env: EnvHandle) -> None:
+        """Trouble here is noted, but does not void an episode that was played."""
+        seconds = self._crew.plan.limits.close_timeout
+        trouble = f"it took over {seconds:g} s (Limits.close_timeout)"
+        with anyio.move_on_after(seconds, shield=True):
+            try:
+                await env.close()
+                return
+            except BaseException as error:
+                trouble = safe_text(explain(contain(error)))
+        self._notes.append(f"the environment did not close: {trouble}")
+        log(logging.WARNING, "close_failed", self._site, stage="env", error=trouble)
+
+    def _share_token_prefixes(self, calls: Sequence[ModelCall]) -> None:
+        """A prompt repeats the conversation so far. Kept whole, its ids would grow a record quadratically."""
+        for call in calls:
+            if (prompt := call.prompt_token_ids) is not None:
+                call.prompt_prefix = _common_prefix(self._token_ids, prompt)
+                call.prompt_token_ids = prompt[call.prompt_prefix :]
+                self._token_ids = prompt + (call.token_ids or [])
+
+
+def _common_prefix(earlier: list[int], later: list[int]) -> int:
+    if later[: len(earlier)] == earlier:
+        return len(earlier)
+    differences = (index for index, (a, b) in enumerate(zip(earlier, later, strict=False)) if a != b)
+    return next(differences, len(later))
+
+
+def _without_tokens(call: ModelCall) -> ModelCall:
+    return replace(
+        call,
+        tokens=None,
+        logprobs=None,
+        top_logprobs=None,
+        token_ids=None,
+        prompt_token_ids=None,
+        prompt_prefix=0,
+    )

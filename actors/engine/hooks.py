@@ -1,0 +1,89 @@
+"""Calling users' code: `async def` on the loop, plain `def` on a thread, and failures as records."""
+
+import asyncio
+import functools
+import inspect
+import math
+import traceback
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import anyio
+import anyio.to_thread
+
+from protocol.errors import ActorsError, FatalError
+from protocol.plain import safe_text
+from protocol.records import Failure
+
+T = TypeVar("T")
+AsyncHook = Callable[..., Awaitable[Any]]
+MAX_MESSAGE = 4_000
+MAX_TRACEBACK = 16_000
+
+
+class Threads:
+    """Runs blocking calls on daemon threads, apart from the host's thread allowance.
+
+    The stages' limits bound how many there are. A thread cannot be killed, so a cancelled call is left to
+    finish by itself.
+    """
+
+    def __init__(self) -> None:
+        self._unlimited = anyio.CapacityLimiter(math.inf)
+
+    async def run(self, function: Callable[..., T], *args: Any) -> T:
+        return await anyio.to_thread.run_sync(
+            function, *args, abandon_on_cancel=True, limiter=self._unlimited
+        )
+
+    def adapt(self, hook: Callable[..., Any]) -> AsyncHook:
+        return hook if is_async(hook) else functools.partial(self.run_hook, hook)
+
+    async def run_hook(self, hook: Callable[..., Any], *args: Any) -> Any:
+        result = await self.run(hook, *args)
+        return await result if inspect.isawaitable(result) else result  # As from `lambda turn: ask(turn)`.
+
+
+def is_async(hook: object) -> bool:
+    while isinstance(hook, functools.partial):
+        hook = hook.func
+    if inspect.isroutine(hook):
+        return inspect.iscoroutinefunction(hook)
+    return callable(hook) and inspect.iscoroutinefunction(type(hook).__call__)
+
+
+def contain(error: BaseException) -> Exception:
+    """What a hook raised, as an ordinary exception. Real cancellation and Ctrl-C are raised again."""
+    if isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+        return contain(error.exceptions[0])
+    if isinstance(error, Exception):
+        return error
+    if not isinstance(error, SystemExit) and not _is_stray_cancellation(error):
+        raise error
+    contained = RuntimeError(f"a hook raised {error!r}")
+    contained.__cause__ = error
+    return contained
+
+
+def _is_stray_cancellation(error: BaseException) -> bool:
+    """Awaiting a future that someone else cancelled raises CancelledError in a task that nobody cancelled."""
+    if not isinstance(error, asyncio.CancelledError):
+        return False
+    task = asyncio.current_task()
+    return task is not None and not task.cancelling() and anyio.current_effective_deadline() != -math.inf
+
+
+def is_retriable(error: Exception) -> bool:
+    return error.retriable if isinstance(error, ActorsError) else True
+
+
+def failure_of(error: Exception, stage: str) -> Failure:
+    # Our own errors say all there is to say, and their tracebacks show only the engine.
+    lines = [] if isinstance(error, ActorsError) else traceback.format_exception(error)
+    return Failure(
+        stage=stage,
+        type=type(error).__name__,
+        message=safe_text(str(error)[:MAX_MESSAGE]),
+        traceback=safe_text("".join(lines)[-MAX_TRACEBACK:]),
+        fatal=isinstance(error, FatalError),
+    )

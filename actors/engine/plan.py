@@ -1,0 +1,168 @@
+"""A run's settings, checked before any work starts."""
+
+import os
+from collections.abc import AsyncIterable, Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, TypedDict
+
+from actors.engine.limits import Limits, require_count
+from actors.runs.settings import describe, redacted
+from protocol.errors import ConfigError, ContractError
+from protocol.interfaces import EnvFactory, Environment, GroupScorer, Policy, Scorer, Tasks
+from protocol.plain import plain
+
+
+class RunOptions(TypedDict, total=False):
+    """The keyword arguments that every way of starting a run takes. `Plan` has the defaults."""
+
+    scorer: Scorer | None
+    """Scores one episode. By default the environment's own, or else the sum of the step rewards."""
+    group_scorer: GroupScorer | None
+    """Scores the samples of one task together, after `scorer`."""
+    samples: int
+    """Episodes for each task."""
+    seed: int
+    max_tasks: int | None
+    """Plays only the first so many tasks."""
+    max_turns: int
+    """Truncates an episode after so many steps, whatever its environment says."""
+    max_invalid: int
+    """Ends an episode after so many unusable actions in a row."""
+    retries: int
+    """Further tries for an episode whose play or scoring raised or timed out."""
+    max_failures: float | None
+    """Stops the run past this many failed episodes or, if between 0 and 1, past this share of them."""
+    out: str | os.PathLike[str] | None
+    """The run directory. Without one nothing is written."""
+    resume: bool
+    """Continues the run in `out`, if it holds one."""
+    retry_failed: bool
+    """On resume, plays failed episodes again."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Plan:
+    tasks: Tasks
+    env: Environment
+    policy: Policy
+    limits: Limits
+    scorer: Scorer | None = None
+    group_scorer: GroupScorer | None = None
+    samples: int = 1
+    seed: int = 0
+    max_tasks: int | None = None
+    max_turns: int = 10_000
+    max_invalid: int = 3
+    retries: int = 0
+    max_failures: float | None = None
+    out: Path | None = None
+    resume: bool = False
+    retry_failed: bool = False
+
+    @classmethod
+    def build(
+        cls,
+        tasks: Tasks | None,
+        env: Environment | EnvFactory,
+        policy: Policy | str,
+        limits: Limits,
+        options: RunOptions,
+    ) -> "Plan":
+        if unknown := options.keys() - RunOptions.__optional_keys__:
+            known = ", ".join(RunOptions.__annotations__)
+            raise TypeError(f"a run has no option {min(unknown)!r}; its options are {known}")
+        if not isinstance(env, Environment) and not callable(env):
+            raise ConfigError(
+                f"env must be a class or function that takes a Task, not {env!r:.80}; pass the class "
+                "itself, or for a name or a file the result of `await load_environment(...)`"
+            )
+        env = Environment.of(env)
+        chosen: dict[str, Any] = {"scorer": env.scorer, "group_scorer": env.group_scorer}
+        if tasks is None:
+            if env.tasks is None:
+                raise ConfigError("this environment brings no tasks; pass some, such as [Task(id='1')]")
+            tasks, chosen["max_tasks"] = env.tasks, env.default_tasks
+        chosen |= {name: value for name, value in options.items() if value is not None}
+        if "out" in chosen:
+            chosen["out"] = Path(chosen["out"])
+        if isinstance(policy, str):
+            policy = find_baseline(env, policy)
+        return cls(tasks=tasks, env=env, policy=policy, limits=limits, **chosen)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.tasks, str) or not isinstance(self.tasks, Iterable | AsyncIterable):
+            raise ConfigError(f"tasks must be an iterable of Task objects, not {self.tasks!r:.80}")
+        hooks = {"policy": self.policy, "scorer": self.scorer, "group_scorer": self.group_scorer}
+        for name, hook in hooks.items():
+            if not callable(hook) and (hook is not None or name == "policy"):
+                raise ConfigError(f"{name} must be callable, not {hook!r:.80}")
+        for name in ("samples", "max_turns", "max_invalid"):
+            require_count(name, getattr(self, name), least=1)
+        require_count("retries", self.retries, least=0)
+        require_count("seed", self.seed, least=-(2**63))
+        if self.max_tasks is not None:
+            require_count("max_tasks (-n)", self.max_tasks, least=1)
+        if self.max_failures is not None and not self.max_failures >= 0:
+            raise ConfigError(f"max_failures must be a count or a share, not {self.max_failures!r}")
+        if self.samples > self.limits.episodes:
+            raise ConfigError(
+                f"samples={self.samples} cannot fit in Limits.episodes={self.limits.episodes}, and a task's "
+                "samples start together; raise the limit (--concurrency) or take fewer samples"
+            )
+        if self.resume and self.out is None:
+            raise ConfigError("resuming needs the run's directory; pass out= (--out)")
+        if self.retry_failed and not self.resume:
+            raise ConfigError("retry_failed applies to an earlier run; pass resume=True (--resume) with it")
+
+    @property
+    def policy_is_oracle(self) -> bool:
+        return getattr(self.policy, "oracle", False) is True
+
+    def settings(self) -> dict[str, Any]:
+        """What decides the results, and so must not change on resume."""
+        return _recordable(
+            env=self.env.name or describe(self.env.factory),
+            args=self.env.args,
+            policy=self._policy_description(),
+            oracle=self.policy_is_oracle,
+            scorer=describe(self.scorer),
+            group_scorer=describe(self.group_scorer),
+            samples=self.samples,
+            seed=self.seed,
+            max_turns=self.max_turns,
+            max_invalid=self.max_invalid,
+        )
+
+    def leg_options(self) -> dict[str, Any]:
+        """What may differ from one leg of a run to the next."""
+        return _recordable(
+            policy=self._policy_description(),
+            limits=asdict(self.limits),
+            max_tasks=self.max_tasks,
+            retries=self.retries,
+            max_failures=self.max_failures,
+            retry_failed=self.retry_failed,
+        )
+
+    def _policy_description(self) -> Any:
+        names = (name for name, baseline in self.env.baselines.items() if baseline is self.policy)
+        description = describe(self.policy)
+        if name := next(names, None):
+            return description | {"name": name} if isinstance(description, dict) else name
+        return description
+
+
+def find_baseline(env: Environment, name: str) -> Policy:
+    for known, policy in env.baselines.items():
+        if known.casefold() == name.casefold():
+            return policy
+    offered = f"choose one of {', '.join(env.baselines)}" if env.baselines else "it has none built in"
+    raise ConfigError(f"this environment has no policy called {name!r}; {offered}")
+
+
+def _recordable(**settings: Any) -> dict[str, Any]:
+    try:
+        return {name: redacted(plain(value, f"the setting `{name}`")) for name, value in settings.items()}
+    except ContractError as error:
+        raise ConfigError(str(error)) from None

@@ -1,0 +1,153 @@
+"""The recorder actor: it owns a run's files and totals, and passes each episode on once it is written."""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from time import perf_counter
+from typing import Any
+
+import anyio
+
+from actors.engine.crew import Crew
+from actors.runs.resuming import Progress
+from actors.runs.summary import Summary
+from actors.runs.tally import Tally
+from actors.runs.writing import RunWriter
+from protocol.errors import ConfigError
+from protocol.plain import dumps
+from protocol.records import Episode
+
+_BATCH_BYTES = 2**20  # Encoding happens on the loop, so a batch must not take long.
+
+Queued = tuple[Episode, float]
+"""An episode, and when it joined the queue."""
+
+
+class Recorder:
+    """Both its channels hold as many episodes as the run may have in flight, so no send ever waits."""
+
+    def __init__(self, crew: Crew) -> None:
+        plan = crew.plan
+        self.tally = Tally(plan.samples)
+        self.progress = Progress()
+        self._plan = plan
+        self._threads = crew.stages.threads
+        self._meter = crew.meters["recorder"]
+        self._caller = crew.meters["caller"]
+        self._writer = RunWriter(plan.out) if plan.out is not None else None
+        self._one_call_at_a_time = threading.Lock()
+        self._submit, self._inbox = anyio.create_memory_object_stream[Queued](plan.limits.episodes)
+        self._deliver, self._outbox = anyio.create_memory_object_stream[Queued](plan.limits.episodes)
+
+    async def claim(self, run_id: str) -> str:
+        """Takes the run directory and reads what it holds. Returns the run's id, which a resume keeps."""
+        plan, writer = self._plan, self._writer
+        if writer is None:
+            return run_id
+        settings = plan.settings()
+
+        def claim() -> str:
+            header = writer.claim(run_id, settings, resume=plan.resume)
+            if header.legs:
+                group_size = plan.samples if plan.group_scorer is not None else None
+                self.progress.load(
+                    writer.directory, self.tally, retry_failed=plan.retry_failed, group_size=group_size
+                )
+            return header.id
+
+        # No deadline: reading an old run takes time in proportion to its size.
+        return str(await self._before_work(claim))
+
+    async def begin(self) -> None:
+        if self._writer is not None:
+            await self._before_work(self._writer.begin, self._plan.leg_options())
+
+    def submit(self, episode: Episode) -> None:
+        self._meter.queued += 1
+        self._submit.send_nowait((episode, perf_counter()))
+
+    def no_more_episodes(self) -> None:
+        self._submit.close()
+
+    async def serve(self) -> None:
+        """Records until `no_more_episodes`. Raises OSError if the files cannot be written."""
+        meter = self._meter
+        async for first in self._inbox:
+            began = perf_counter()
+            batch, lines = self._gather(first)
+            meter.queued -= len(batch)
+            meter.active = meter.peak = 1
+            if self._writer is not None:
+                await self._write(self._writer.append, lines)
+            written = perf_counter()
+            meter.active = 0
+            meter.calls += len(batch)
+            meter.busy += written - began
+            self._caller.queued += len(batch)
+            for episode, queued in batch:
+                meter.waited += max(0.0, began - queued)
+                self.tally.add(episode)
+                self._deliver.send_nowait((episode, written))
+
+    async def next_recorded(self) -> Episode | None:
+        """For the run's caller. None once the run is over."""
+        try:
+            episode, queued = await self._outbox.receive()
+        except (anyio.EndOfStream, anyio.ClosedResourceError):
+            return None
+        self._caller.queued -= 1
+        self._caller.waited += perf_counter() - queued
+        return episode
+
+    async def finish(self, summary: Summary, stopped_because: str | None) -> None:
+        if self._writer is not None:
+            await self._write(self._writer.finish, summary, stopped_because)
+
+    async def release(self) -> None:
+        """Gives up the directory. The caller may still read what was recorded."""
+        if self._writer is None:
+            self.progress.close()
+        else:
+            with anyio.move_on_after(self._plan.limits.close_timeout, shield=True), suppress(OSError):
+                await self._on_thread(self._close_files, self._writer)
+        for end in (self._submit, self._inbox, self._deliver):
+            end.close()
+
+    def caller_left(self) -> None:
+        self._outbox.close()
+
+    def _gather(self, first: Queued) -> tuple[list[Queued], bytes]:
+        """All that is waiting goes into one write, so the hop to a thread is paid once."""
+        batch, lines = [first], bytearray()
+        while True:
+            if self._writer is not None:
+                lines += dumps(batch[-1][0]) + b"\n"
+            if len(lines) >= _BATCH_BYTES or len(batch) == self._meter.queued:
+                return batch, bytes(lines)
+            batch.append(self._inbox.receive_nowait())
+
+    def _close_files(self, writer: RunWriter) -> None:
+        self.progress.close()
+        writer.close()
+
+    async def _before_work(self, call: Callable[..., Any], *args: Any) -> Any:
+        try:
+            return await self._on_thread(call, *args)
+        except OSError as error:
+            raise ConfigError(
+                f"cannot write to {self._plan.out}: {error.strerror or error}; name another directory (--out)"
+            ) from error
+
+    async def _write(self, call: Callable[..., None], *args: Any) -> None:
+        seconds = self._plan.limits.recorder_timeout
+        with anyio.move_on_after(seconds):
+            await self._on_thread(call, *args)
+            return
+        raise TimeoutError(f"a write took over {seconds:g} s (Limits.recorder_timeout)")
+
+    async def _on_thread(self, call: Callable[..., Any], *args: Any) -> Any:
+        def after_any_abandoned_call() -> Any:
+            with self._one_call_at_a_time:
+                return call(*args)
+
+        return await self._threads.run(after_any_abandoned_call)

@@ -1,0 +1,83 @@
+"""Sending finished episodes to the scorer actors."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from actors.engine.contracts import with_verdict
+from actors.engine.crew import Crew
+from actors.engine.hooks import AsyncHook, failure_of, is_retriable
+from actors.engine.stages import Request
+from protocol.errors import ContractError
+from protocol.records import Episode, Failure, stop_for
+from protocol.site import Site
+
+
+async def score_episode(crew: Crew, episode: Episode, site: Site) -> Episode:
+    """`episode` with its reward, or else with its scorer's failure."""
+    episode = _as_played(episode)
+    scorer = crew.scorer or _sum_of_rewards
+    [scored] = await _score(crew, scorer, episode, site, [episode], lambda verdict: [verdict])
+    return scored
+
+
+async def score_group(crew: Crew, scorer: AsyncHook, episodes: list[Episode], site: Site) -> list[Episode]:
+    def one_each(verdicts: Any) -> Sequence[Any]:
+        if isinstance(verdicts, Iterable) and len(verdicts := list(verdicts)) == len(episodes):
+            return list(verdicts)
+        raise ContractError(
+            f"the group scorer returned {verdicts!r:.80} for {len(episodes)} episodes; "
+            "it must return a list with one score for each, in order"
+        )
+
+    return await _score(crew, scorer, tuple(episodes), site, episodes, one_each)
+
+
+def unscored(episode: Episode, **changes: Any) -> Episode:
+    return replace(episode, reward=None, success=None, scores={}, explanation=None, **changes)
+
+
+async def _score(
+    crew: Crew,
+    scorer: AsyncHook,
+    subject: Episode | Sequence[Episode],
+    site: Site,
+    episodes: list[Episode],
+    one_each: Callable[[Any], Sequence[Any]],
+) -> list[Episode]:
+    retried: list[Failure] = []
+    while True:
+        try:
+            answer = await crew.stages.scorer.ask(Request(scorer, subject, site, crew.meters["scorer"]))
+            episodes = [with_verdict(*pair) for pair in zip(episodes, one_each(answer), strict=True)]
+            break
+        except Exception as error:
+            failure = failure_of(error, "scorer")
+            if len(retried) == crew.plan.retries or not is_retriable(error):
+                episodes = [unscored(episode, stop="error", error=failure) for episode in episodes]
+                break
+            retried.append(failure)
+    if retried:
+        episodes = [replace(episode, retried=[*episode.retried, *retried]) for episode in episodes]
+    return episodes
+
+
+def _as_played(episode: Episode) -> Episode:
+    """An episode as play left it, with the environment's own word on success."""
+    assert episode.ending is not None
+    stepped = (step for step in reversed(episode.steps) if step.invalid is None)
+    claim = next((step.info.get("success") for step in stepped), None)
+    return replace(
+        episode,
+        stop=stop_for(episode.ending),
+        reward=None,
+        success=bool(claim) if claim in (True, False) else None,
+        scores={},
+        explanation=None,
+        error=None,
+    )
+
+
+async def _sum_of_rewards(episode: Episode) -> float:
+    return math.fsum(step.reward for step in episode.steps)
