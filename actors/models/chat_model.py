@@ -1,0 +1,112 @@
+"""A chat model behind an HTTP endpoint."""
+
+import math
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any, Self
+
+import anyio.to_thread
+
+from actors.models.endpoint import Endpoint
+from protocol.chat import Message, ModelCall, Reply
+from protocol.errors import ConfigError
+from protocol.site import Shared, current_site
+
+if TYPE_CHECKING:
+    from actors.models.client import Client
+
+
+class ChatModel:
+    """Any OpenAI-compatible endpoint, or a preset: `openai:NAME`, `groq:NAME` or `anthropic:NAME`.
+
+    Inside a run it uses the runtime's connection pool and its calls go into the episode's record. Outside
+    one, `async with model:` keeps connections open between calls.
+
+    `params` go into every request as they are. `timeout` is for each request, and is also the longest
+    wait that a server may ask for.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        api_key_env: str | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        params: Mapping[str, Any] | None = None,
+        timeout: float = 600.0,
+        retries: int = 5,
+        headers: Mapping[str, str] | None = None,
+        ca_file: str | None = None,
+    ) -> None:
+        self._endpoint = Endpoint.resolve(name, base_url, api_key, api_key_env, headers or {})
+        given = {"temperature": temperature, "max_tokens": max_tokens, **(params or {})}
+        self._params = {key: value for key, value in given.items() if value is not None}
+        _check(self._params, timeout, retries)
+        self._timeout, self._retries, self._ca_file = timeout, retries, ca_file
+        self._client: Client | None = None
+        self._making_client = threading.Lock()
+        self._own_pool: Shared | None = None
+        self.name = name
+        self.settings = {"model": name, "base_url": self._endpoint.base_url, **self._params}
+
+    def __repr__(self) -> str:
+        return f"ChatModel({self.name!r}, base_url={self._endpoint.base_url!r})"
+
+    async def __aenter__(self) -> Self:
+        self._own_pool = self._own_pool or Shared()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pool, self._own_pool = self._own_pool, None
+        if pool is not None:
+            await pool.aclose()
+
+    async def complete(self, messages: Sequence[Message], **params: Any) -> Reply:
+        """One reply. `params` are chat-completions fields, such as `tools`, for this request alone.
+
+        Raises `ContextOverflow` if the messages do not fit, and `ModelError` if retries did not help.
+        """
+        request = {"model": self._endpoint.model, "messages": messages, **self._params, **params}
+        client = self._client or await anyio.to_thread.run_sync(self._make_client)
+        call = ModelCall(self._endpoint.model)
+        pool = self._own_pool
+        if (site := current_site.get()) is not None:
+            call.stage, pool = site.stage, site.shared
+            site.calls.append(call)  # Now, so that a call that fails or is cancelled is accounted for too.
+        if pool is not None:
+            return await client.call(pool, request, call)
+        async with aclosing(Shared()) as pool:
+            return await client.call(pool, request, call)
+
+    async def _ignores_tools(self) -> bool:
+        """Whether the server says that it would silently ignore `tools`. For ChatPolicy, inside a run."""
+        client = self._client or await anyio.to_thread.run_sync(self._make_client)
+        site = current_site.get()
+        return site is not None and await client.ignores_tools(site.shared)
+
+    def _make_client(self) -> "Client":
+        """Blocks, once: it imports aiohttp and reads certificates."""
+        with self._making_client:
+            from actors.models.client import Client
+
+            self._client = self._client or Client(self._endpoint, self._timeout, self._retries, self._ca_file)
+            return self._client
+
+
+def _check(params: Mapping[str, Any], timeout: float, retries: int) -> None:
+    if taken := params.keys() & {"model", "messages", "stream"}:
+        raise ConfigError(f"`{min(taken)}` is the client's to set; leave it out of params (--param)")
+    if params.get("n", 1) != 1:
+        raise ConfigError("only a reply's first choice is read, so leave `n` out and use samples= (-k)")
+    for name, least in (("temperature", 0), ("max_tokens", 1)):
+        value = params.get(name, least)
+        if not isinstance(value, int | float) or not least <= value < math.inf:
+            raise ConfigError(f"{name} must be a number from {least} up, not {value!r}")
+    if not 0 < timeout < math.inf:
+        raise ConfigError(f"a model's timeout must be seconds above 0, not {timeout!r}")
+    if retries < 0:
+        raise ConfigError(f"a model's retries must be 0 or more, not {retries!r}")

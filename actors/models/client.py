@@ -1,0 +1,160 @@
+"""One endpoint's calls: sending, reading, retrying, and learning what the endpoint refuses."""
+
+import logging
+import random
+import time
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from actors.models import anthropic, openai
+from actors.models.endpoint import Endpoint
+from actors.models.faults import Fault, diagnose, error_in, requested_wait
+from actors.models.replies import Incomplete, field_of, make_reply, parse_body
+from actors.models.transport import NoResponse, Response, Route, Transport
+from protocol.chat import Attempt, ModelCall, Reply
+from protocol.errors import ContextOverflow, FatalModelError, ModelError
+from protocol.logs import log
+from protocol.plain import dumps
+from protocol.site import Shared, current_site
+
+FIRST_BACKOFF = 0.5
+LONGEST_BACKOFF = 8.0
+_LONG_KEY = 16  # A shorter key, such as "EMPTY", could be an ordinary word of a reply.
+_OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+_jitter = random.Random()
+
+
+class Client:
+    def __init__(self, endpoint: Endpoint, timeout: float, retries: int, ca_file: str | None) -> None:
+        self._endpoint = endpoint
+        self._route = Route(endpoint.url, endpoint.headers, timeout, ca_file)
+        self._retries = retries
+        self._dialect = anthropic if endpoint.provider == "anthropic" else openai
+        self._refused: set[str] = set(self._dialect.UNSUPPORTED)
+        self._long_key = endpoint.key.encode() if len(endpoint.key) >= _LONG_KEY else None
+        self._has_connected = False
+        could_be_llama_cpp = endpoint.provider is None and self._route.url.path == "/v1/chat/completions"
+        self._ignores_tools: bool | None = None if could_be_llama_cpp else False
+        self._asking: anyio.Event | None = None
+
+    async def ignores_tools(self, pool: Shared) -> bool:
+        """llama.cpp takes `tools` without complaint when its chat template has none, but /props admits it."""
+        if self._asking is not None:
+            await self._asking.wait()
+        elif self._ignores_tools is None:
+            self._asking = asking = anyio.Event()
+            try:
+                response = await pool.get(Transport).peek(self._route, "/props")
+                if response is not None and response.status != 503:  # Which it answers while it loads.
+                    supported = field_of(parse_body(response.body), "chat_template_caps", "supports_tools")
+                    self._ignores_tools = supported is False
+            finally:
+                self._asking = None
+                asking.set()
+        return bool(self._ignores_tools)
+
+    async def call(self, pool: Shared, request: dict[str, Any], call: ModelCall) -> Reply:
+        """Fills in `call` as it goes."""
+        transport, retries = pool.get(Transport), 0
+        while True:
+            outcome = await self._attempt(transport, self._acceptable(request, call), call)
+            if isinstance(outcome, Reply):
+                return outcome
+            if outcome.kind == "drop":
+                self._refuse(outcome.detail)
+                continue
+            if outcome.kind != "retry" or retries == self._retries or outcome.wait > self._route.timeout:
+                raise self._error(outcome, call)
+            backoff = min(FIRST_BACKOFF * 2 ** min(retries, 16), LONGEST_BACKOFF) * _jitter.uniform(0.75, 1)
+            # Jitter only adds to the server's figure. Without any, refused calls would return as one wave.
+            wait = outcome.wait * _jitter.uniform(1, 1.1) or backoff
+            log(logging.INFO, "model_retry", current_site.get(), error=outcome.message, wait=round(wait, 3))
+            await anyio.sleep(wait)
+            retries += 1
+
+    async def _attempt(self, transport: Transport, request: dict[str, Any], call: ModelCall) -> Reply | Fault:
+        body = dumps(self._dialect.write_request(request))
+        started, began = time.time(), time.perf_counter()
+        status = None
+        outcome: Reply | Fault = _CUT_SHORT
+        try:
+            response = await transport.post(self._route, body)
+            self._has_connected, status = True, response.status
+            outcome = self._read(response, request, call)
+        except NoResponse as broken:
+            self._has_connected |= broken.connected
+            outcome = Fault("retry", str(broken))
+        finally:
+            error = outcome.message if isinstance(outcome, Fault) else None
+            call.attempts.append(Attempt(started, time.perf_counter() - began, status, error))
+        return outcome
+
+    def _read(self, response: Response, request: dict[str, Any], call: ModelCall) -> Reply | Fault:
+        content = response.body.replace(self._long_key, b"[key]") if self._long_key else response.body
+        body = parse_body(content)
+        if (error := error_in(response.status, body)) is None:
+            try:
+                reply: Reply = self._dialect.read_reply(body, call, len(request["messages"]))
+            except Incomplete as incomplete:
+                return Fault("retry", str(incomplete))
+            return reply
+
+        fault = diagnose(response.status, response.headers, error, request.keys() | _message_fields(request))
+        if fault.kind == "generation":  # The model's own doing: sampling it again would flatter it.
+            problem = None if fault.detail else "the server could not parse the tool call"
+            call.finish_reason = "tool_use_failed"
+            return make_reply(call, fault.detail, problem=problem)
+        wait = requested_wait(response.headers) or 0.0
+        return replace(fault, message=self._endpoint.scrub(fault.message), wait=wait)
+
+    def _acceptable(self, request: dict[str, Any], call: ModelCall) -> dict[str, Any]:
+        """The request without what is unset, and without what this endpoint is known to refuse."""
+        request = {name: value for name, value in request.items() if value is not None}
+        if self._endpoint.provider == "openai" and "max_tokens" in request:
+            request["max_completion_tokens"] = request.pop("max_tokens")
+        if not self._refused:
+            return request
+        dropped = [name for name in request if name in self._refused]
+        for name in dropped:
+            value = request.pop(name, None)
+            if name in _OTHER_NAME and _OTHER_NAME[name] not in self._refused:
+                request[_OTHER_NAME[name]] = value
+            elif name == "logprobs":
+                request.pop("top_logprobs", None)
+        if fields := self._refused & _message_fields(request):
+            request["messages"] = [
+                {name: value for name, value in message.items() if name not in fields}
+                for message in request["messages"]
+            ]
+        call.dropped = (*dropped, *sorted(fields))
+        return request
+
+    def _refuse(self, name: str) -> None:
+        if name not in self._refused:
+            self._refused.add(name)
+            log(logging.WARNING, "parameter_dropped", current_site.get(), parameter=name)
+
+    def _error(self, fault: Fault, call: ModelCall) -> ModelError:
+        status, message = call.attempts[-1].status, f"{self._endpoint.base_url}: {fault.message}"
+        if fault.kind == "overflow":
+            return ContextOverflow(message, status=status)
+        if fault.kind == "fatal":
+            return FatalModelError(f"{message.rstrip('.')}; {fault.detail}", status=status)
+        if fault.kind == "fail":
+            return ModelError(message, status=status)
+        if not self._has_connected:  # Not an outage: every other episode would sit out the same retries.
+            return FatalModelError(f"{message}; check that the server is running, and check --base-url")
+        if fault.wait > self._route.timeout:
+            message += f" (it asks for a wait of {fault.wait:.0f} s, longer than --request-timeout)"
+        return ModelError(
+            f"{message}; gave up after attempt {len(call.attempts)}", status=status, retriable=True
+        )
+
+
+_CUT_SHORT = Fault("fail", "the request was abandoned")
+
+
+def _message_fields(request: dict[str, Any]) -> set[str]:
+    return {name for message in request["messages"] for name in message}

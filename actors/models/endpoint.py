@@ -1,0 +1,115 @@
+"""Where a model is served, in which dialect, and with which key."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit, urlunsplit
+
+from protocol.errors import ConfigError
+
+_HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
+_KEY_FRAGMENT = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Provider:
+    base_url: str
+    key_variable: str
+
+
+PROVIDERS = {
+    "openai": Provider("https://api.openai.com/v1", "OPENAI_API_KEY"),
+    "groq": Provider("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
+    "anthropic": Provider("https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    model: str
+    provider: str | None
+    base_url: str
+    """Without its query, which may hold a credential. This is what messages and records show."""
+    url: str = field(repr=False)
+    key: str = field(repr=False)
+    headers: dict[str, str] = field(repr=False)
+
+    @classmethod
+    def resolve(
+        cls,
+        name: str,
+        base_url: str | None,
+        api_key: str | None,
+        api_key_env: str | None,
+        headers: Mapping[str, str],
+    ) -> "Endpoint":
+        """A provider's key is read only if the user named that provider, by prefix or by its address."""
+        prefix, _, rest = name.partition(":")
+        provider, model = (prefix.lower(), rest) if prefix.lower() in PROVIDERS and rest else (None, name)
+        if not model.strip():
+            raise ConfigError("the model's name is empty; give the name that the server knows it by")
+        if base_url is None and provider is None:
+            presets = ", ".join(f"{preset}:{name}" for preset in PROVIDERS)
+            raise ConfigError(f"say where {name!r} is served: give base_url (--base-url), or write {presets}")
+        address = base_url if base_url is not None else PROVIDERS[str(provider)].base_url
+        scheme, host, path, query = _split(address)
+        home = next(
+            (known for known, p in PROVIDERS.items() if p.base_url.startswith(f"{scheme}://{host}/")), None
+        )
+        provider = provider or home
+
+        variable = api_key_env or (PROVIDERS[provider].key_variable if provider else None)
+        key = (api_key if api_key is not None else os.environ.get(variable or "", "")).strip()
+        if not key and (api_key_env or home):
+            raise ConfigError(
+                f"{host} needs a key, and the environment variable {variable} is not set; set it"
+            )
+
+        sent = {"Content-Type": "application/json"}
+        if provider == "anthropic":
+            route = "/messages" if path.endswith("/v1") else "/v1/messages"
+            sent |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+        else:
+            route = "/chat/completions"
+            sent |= {"Authorization": f"Bearer {key}"} if key else {}
+        sent |= headers
+        for header, value in sent.items():
+            if not _HEADER_VALUE.fullmatch(header + value):
+                raise ConfigError(
+                    f"the {header!r} header or its key holds a line break or a character that is not ASCII; "
+                    "copy it again"
+                )
+        url = urlunsplit((scheme, host, path + route, query, ""))
+        return cls(model, provider, f"{scheme}://{host}{path}", url, key, sent)
+
+    def scrub(self, text: str) -> str:
+        """`text` without any credential of ours. Servers quote a refused key, whole or starred out."""
+        query_values = (pair.partition("=")[2] for pair in urlsplit(self.url).query.split("&"))
+        header_values = (
+            value for name, value in self.headers.items() if re.search("(?i)key|auth|token", name)
+        )
+        for secret in {self.key, *query_values, *(value.rpartition(" ")[2] for value in header_values)}:
+            if len(secret) >= _KEY_FRAGMENT:
+                starts = range(len(secret) - _KEY_FRAGMENT + 1)
+                pieces = {secret[start : start + _KEY_FRAGMENT] for start in starts} | {"*" + secret[-4:]}
+                text = " ".join(
+                    "[key]" if any(piece in word for piece in pieces) else word for word in text.split(" ")
+                )
+        return text
+
+
+def _split(address: str) -> tuple[str, str, str, str]:
+    try:
+        parts = urlsplit(address.strip())
+        usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        usable = False
+    if "@" in address.partition("?")[0].split("/", 3)[:3][-1]:
+        raise ConfigError("base_url must not hold a user or password; pass the key with --api-key-env NAME")
+    if not usable:
+        raise ConfigError(
+            f"base_url must look like http://127.0.0.1:8000/v1, not {address.partition('?')[0]!r}"
+        )
+    path = parts.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/messages")
+    return parts.scheme, parts.netloc.lower(), path, parts.query

@@ -1,0 +1,74 @@
+"""What both dialects need to make a `Reply` out of whatever a server sent."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import orjson
+
+from protocol.chat import Message, ModelCall, Reply, ToolCall
+from protocol.plain import as_text, dumps, json_object
+
+
+class Incomplete(Exception):
+    """A 200 that holds no finished reply. The request is worth sending again."""
+
+
+def parse_body(body: bytes) -> Any:
+    """The body as JSON, or else as text."""
+    try:
+        return orjson.loads(body)
+    except ValueError:
+        text = body.decode("utf-8-sig", "replace")
+    try:  # Servers send lone surrogates and NaN, which only the lenient parser takes.
+        return orjson.loads(dumps(json.loads(text)))
+    except (ValueError, TypeError, RecursionError):
+        return text
+
+
+def field_of(value: Any, *path: str) -> Any:
+    """Any level of a reply may be missing, null or of another type."""
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def count_at(value: Any, *path: str) -> int | None:
+    found = field_of(value, *path)
+    return found if type(found) is int and 0 <= found < 2**40 else None
+
+
+def split_reasoning(text: str) -> tuple[str, str]:
+    """The answer and the reasoning. A chat template may have supplied the opening tag itself."""
+    if "think>" not in text:
+        return text, ""
+    before, _, answer = text.rpartition("</think>")
+    answer, _, unfinished = answer.partition("<think>")
+    return answer.strip(), (before.replace("<think>", "", 1) + unfinished).strip()
+
+
+def make_reply(
+    call: ModelCall,
+    text: str,
+    raw_calls: Iterable[tuple[Any, Any, Any]] = (),
+    *,
+    reasoning: str = "",
+    problem: str | None = None,
+    position: int = 0,
+) -> Reply:
+    """`raw_calls` are (id, name, arguments) as sent. `position` makes the ids that we supply unique."""
+    text, inline_reasoning = split_reasoning(text)
+    call.reasoning = "\n".join(filter(None, (reasoning, inline_reasoning))) or None
+    message: Message = {"role": "assistant", "content": text}
+    tool_calls = []
+    for index, (call_id, name, raw) in enumerate(raw_calls):
+        arguments = {} if raw is None or raw == "" else json_object(raw)
+        tool_call = ToolCall(str(call_id or f"call_{position}_{index}"), str(name or "unnamed"), arguments)
+        tool_calls.append(tool_call)
+        # Servers refuse history with malformed arguments, so those travel inside a valid object.
+        encoded = as_text({"malformed_arguments": raw} if arguments is None else arguments)
+        function = {"name": tool_call.name, "arguments": encoded}
+        message.setdefault("tool_calls", []).append(
+            {"id": tool_call.id, "type": "function", "function": function}
+        )
+    return Reply(message, text, tuple(tool_calls), call, problem)

@@ -1,0 +1,134 @@
+"""The pooled HTTP client. Importing this imports aiohttp, so nothing does until a model is called."""
+
+import asyncio
+import os
+import ssl
+import urllib.request
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+from yarl import URL
+
+from protocol.errors import FatalModelError
+
+MAX_REPLY_BYTES = 64 * 2**20
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_KEEP_ALIVE = 4.0  # vLLM closes an idle connection after 5 s; letting go first avoids a reset.
+_CONNECT_TIMEOUT = 30.0
+_PEEK_TIMEOUT = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class NoResponse(Exception):
+    """The exchange broke. `connected` is False if the server was never reached."""
+
+    def __init__(self, cause: str, *, connected: bool = True) -> None:
+        super().__init__(cause)
+        self.connected = connected
+
+
+class Route:
+    """How requests reach one address, worked out once. aiohttp's own `trust_env` does it on every request."""
+
+    def __init__(self, url: str, headers: Mapping[str, str], timeout: float, ca_file: str | None) -> None:
+        self.url = URL(url)
+        self.timeout = timeout
+        self.options: dict[str, Any] = {
+            "headers": headers,
+            "proxy": _proxy_for(url),
+            "timeout": aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, _CONNECT_TIMEOUT)),
+            "allow_redirects": False,  # A redirect could carry the key to a host that the user never named.
+        }
+        if self.url.scheme == "https":
+            self.options["ssl"] = _tls(ca_file)
+
+
+class Transport:
+    """One connection pool. It has no size of its own: the stages' limits bound the calls."""
+
+    def __init__(self) -> None:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            raise FatalModelError("HTTP models need an asyncio event loop, and this is not one") from None
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def post(self, route: Route, body: bytes) -> Response:
+        """Cancelling this closes the request's socket, which tells the server to stop generating."""
+        try:
+            async with self._session.post(route.url, data=body, **route.options) as response:
+                content = await response.content.readany()
+                if not response.content.at_eof():
+                    content = await _read_rest(response, bytearray(content))
+                return Response(response.status, response.headers, content)
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise FatalModelError(
+                f"the certificate of {route.url.host} is not trusted ({error.certificate_error}); "
+                "name the authority that signed it in SSL_CERT_FILE or ca_file="
+            ) from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise NoResponse(f"the proxy answered {error.status}", connected=False) from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            through = " through the proxy" if route.options["proxy"] else ""
+            cause = getattr(error, "os_error", None) or "timed out"
+            raise NoResponse(f"cannot connect{through}: {cause}", connected=False) from None
+        except TimeoutError:
+            raise NoResponse(f"no reply within {route.timeout:g} s (--request-timeout)") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise NoResponse(f"the connection broke: {type(error).__name__}") from None
+
+    async def peek(self, route: Route, path: str) -> Response | None:
+        """A quick GET of another path on the same server. None if no answer came."""
+        options = route.options | {"timeout": aiohttp.ClientTimeout(total=_PEEK_TIMEOUT)}
+        try:
+            async with self._session.get(route.url.with_path(path), **options) as response:
+                return Response(response.status, response.headers, await _read_rest(response, bytearray()))
+        except (aiohttp.ClientError, OSError, NoResponse):
+            return None
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+
+async def _read_rest(response: aiohttp.ClientResponse, content: bytearray) -> bytes:
+    while chunk := await response.content.readany():
+        content += chunk
+        if len(content) > MAX_REPLY_BYTES:
+            raise NoResponse(f"the reply passed the limit of {MAX_REPLY_BYTES >> 20} MiB")
+    return bytes(content)
+
+
+def _proxy_for(url: str) -> str | None:
+    parts, proxies = urlsplit(url), urllib.request.getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(parts.netloc):
+        return None
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    if not proxy.startswith(("http://", "https://")):
+        raise FatalModelError(
+            f"the proxy setting names a {proxy.partition(':')[0]} proxy, and only HTTP proxies work; "
+            f"change it, or add {parts.hostname} to NO_PROXY"
+        )
+    return proxy
+
+
+def _tls(ca_file: str | None) -> ssl.SSLContext:
+    ca_file = ca_file or next(filter(None, map(os.environ.get, _CA_VARIABLES)), None)
+    try:
+        return ssl.create_default_context(cafile=ca_file, capath=os.environ.get("SSL_CERT_DIR") or None)
+    except OSError as error:
+        raise FatalModelError(
+            f"cannot read certificates from {ca_file}: {error.strerror}; name a PEM file"
+        ) from None

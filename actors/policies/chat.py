@@ -1,0 +1,186 @@
+"""The policy that asks a chat model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Protocol, get_args
+
+from actors.policies.conversation import answer_to, chat_messages, complaint, game_messages, recent
+from actors.policies.parsing import read_action
+from protocol.chat import Message, Reply, is_messages
+from protocol.errors import ConfigError, ContextOverflow, InvalidAction
+from protocol.interfaces import Decision, Prompt, Turn
+from protocol.plain import as_text
+
+ActionMode = Literal["auto", "tool", "schema", "text"]
+
+NO_TOOLS_ON_SERVER = "the server's chat template has no tools, so actions were asked for by JSON schema"
+SWITCHED_TO_SCHEMA = (
+    "the model made no tool call although one was required, so the episode went on by JSON schema; "
+    "pass --action-mode schema to save that call"
+)
+TOOLS_IGNORED = (
+    "the model made no tool call although one was required; if the server ignores tools, "
+    "pass --action-mode schema"
+)
+_PLAIN_TEXT = Prompt()
+
+
+class Model(Protocol):
+    async def complete(self, messages: Sequence[Message], **params: Any) -> Reply: ...
+
+
+class ChatPolicy:
+    """Plays a chat environment or a game with `model`.
+
+    `action_mode` says how a game's action is asked for: by `tool` call, by JSON `schema`, or as JSON in
+    `text`. `auto` asks by tool call, and by schema if the server turns out to ignore tools.
+    `history` is how many earlier turns the model sees: None for all of them, 0 for none.
+    `send_seed` sends a seed drawn from `turn.rng` with each request.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        action_mode: ActionMode = "auto",
+        history: int | None = None,
+        send_seed: bool = False,
+    ) -> None:
+        if not hasattr(model, "complete"):
+            raise ConfigError(
+                f"ChatPolicy needs a model, such as ChatModel(NAME, base_url=...), not {model!r}"
+            )
+        if action_mode not in get_args(ActionMode):
+            raise ConfigError(f"action_mode is one of {', '.join(get_args(ActionMode))}, not {action_mode!r}")
+        if history is not None and (not isinstance(history, int) or history < 0):
+            raise ConfigError(f"history is a number of turns from 0 up, or None for all, not {history!r}")
+        self._model = model
+        self._mode = action_mode
+        self._history = history
+        self._send_seed = send_seed
+        self._game: _Game | None = None
+        self.settings = {
+            **getattr(model, "settings", {}),
+            "action_mode": action_mode,
+            "history": history,
+            "send_seed": send_seed,
+        }
+
+    async def __call__(self, turn: Turn) -> Decision:
+        params = {"seed": turn.rng.getrandbits(31)} if self._send_seed else {}
+        try:
+            if turn.prompt is None and turn.initial and is_messages(turn.initial):
+                return await self._chat(turn, params)
+            return await self._play(turn, params)
+        except ContextOverflow:
+            note = "the model's context filled up; a shorter --history or a larger window plays on"
+            return Decision(stop="context_overflow", notes=[note])
+
+    async def _chat(self, turn: Turn, params: dict[str, Any]) -> Decision:
+        reply = await self._model.complete(chat_messages(turn, self._history), **params)
+        if reply.problem:
+            return Decision(invalid=reply.problem, reply=reply.message)
+        return Decision(reply.message)
+
+    async def _play(self, turn: Turn, params: dict[str, Any]) -> Decision:
+        prompt = turn.prompt or _PLAIN_TEXT
+        if (game := self._game) is None or game.prompt is not prompt:
+            game = self._game = _Game(prompt)
+        notes = []
+        if (state := turn.memory.get(self)) is None:
+            state = turn.memory[self] = _State("tool" if self._mode == "auto" else self._mode)
+            if self._mode == "auto" and game.schema is not None and await self._server_ignores_tools():
+                state.mode = "schema"
+                notes.append(NO_TOOLS_ON_SERVER)
+        system, asking = game.ways[state.mode]
+
+        text = (prompt.show or as_text)(turn.observation)
+        if turn.history and turn.history[-1].invalid is not None:
+            text = f"{complaint(turn.history[-1].invalid)}\n\n{text}"
+        steps = recent(turn.history[state.first_step :], self._history)
+        new = answer_to(next((step.reply for step in reversed(steps) if step.reply), None), text)
+        reply = await self._model.complete(game_messages(system, steps, new), **asking, **params)
+        if system and system != state.recorded_system:
+            state.recorded_system = system
+            new = [{"role": "system", "content": system}, *new]
+
+        try:
+            action = read_action(reply, prompt, game.schema)
+        except InvalidAction as invalid:
+            if "tools" in asking and _ignored_tools(turn, reply):
+                notes.append(SWITCHED_TO_SCHEMA if self._mode == "auto" else TOOLS_IGNORED)
+                if self._mode == "auto":
+                    # For this episode alone: shared, results would depend on which episode ran first.
+                    # The reply stays out of the history, as it may have rambled until the context was full.
+                    state.mode, state.first_step = "schema", len(turn.history) + 1
+            elif reply.call.finish_reason == "length":
+                notes.append("a reply was cut off before its action; raise --max-tokens")
+            return Decision(invalid=str(invalid), prompt=new, reply=reply.message, notes=notes)
+        return Decision(action, prompt=new, reply=reply.message, notes=notes)
+
+    async def _server_ignores_tools(self) -> bool:
+        ask = getattr(self._model, "_ignores_tools", None)
+        return ask is not None and await ask()
+
+
+@dataclass(slots=True)
+class _State:
+    """How one episode is being asked."""
+
+    mode: str
+    first_step: int = 0
+    recorded_system: str = ""
+
+
+class _Game:
+    """What follows from a prompt, worked out once."""
+
+    def __init__(self, prompt: Prompt) -> None:
+        self.prompt = prompt
+        is_model = hasattr(prompt.schema, "model_json_schema")
+        self.schema: dict[str, Any] | None = prompt.schema.model_json_schema() if is_model else prompt.schema
+
+    @cached_property
+    def ways(self) -> dict[str, tuple[str, dict[str, Any]]]:
+        """For each mode, the system message and the request's parameters."""
+        prompt, schema = self.prompt, self.schema
+        if schema is None:
+            return dict.fromkeys(("tool", "schema", "text"), (prompt.system, {}))
+        by_call = f"{prompt.system}\n\nAnswer by calling {prompt.tool}.".lstrip()
+        by_json = (
+            f"{prompt.system}\n\n{prompt.description} Answer with one JSON object that follows this schema:\n"
+            f"{as_text(schema)}"
+        ).lstrip()
+        function = {"name": prompt.tool, "description": prompt.description, "parameters": schema}
+        json_schema = {"name": prompt.tool, "schema": schema, "strict": _can_be_strict(schema)}
+        return {
+            "tool": (
+                by_call,
+                {"tools": [{"type": "function", "function": function}], "tool_choice": "required"},
+            ),
+            "schema": (by_json, {"response_format": {"type": "json_schema", "json_schema": json_schema}}),
+            "text": (by_json, {}),
+        }
+
+
+def _ignored_tools(turn: Turn, reply: Reply) -> bool:
+    if reply.tool_calls or reply.problem or reply.call.finish_reason == "tool_use_failed":
+        return False
+    if reply.call.reasoning and not reply.text:  # It ran out of tokens while thinking.
+        return False
+    return not any(step.reply and "tool_calls" in step.reply for step in turn.history)
+
+
+def _can_be_strict(schema: Any) -> bool:
+    """OpenAI refuses strict mode unless every object is closed and requires all its properties."""
+    if isinstance(schema, list):
+        return all(map(_can_be_strict, schema))
+    if not isinstance(schema, dict):
+        return True
+    if schema.get("type") == "object" and (
+        schema.get("additionalProperties") is not False
+        or set(schema.get("required", ())) != set(schema.get("properties", ()))
+    ):
+        return False
+    return all(map(_can_be_strict, schema.values()))
