@@ -1,0 +1,68 @@
+"""A rollout engine for language-model agents. Everything public is imported from here."""
+
+import protocol as _protocol
+
+if not hasattr(_protocol, "IS_EPISODE_ACTORS"):
+    raise ImportError(
+        f"{getattr(_protocol, '__file__', None) or 'another module'} hides episode-actors' own `protocol` "
+        "package, because it has the same name; rename it"
+    )
+
+from actors.checking import Finding, check_environment
+from actors.engine.limits import Limits
+from actors.engine.run import EpisodeStream
+from actors.engine.runtime import Runtime, run_episodes, run_episodes_sync
+from actors.envs.loading import load_environment
+from actors.models.chat_model import ChatModel
+from actors.policies.chat import ChatPolicy
+from actors.policies.scripted import ScriptedPolicy
+from actors.runs.reading import RunResult, open_run
+from actors.runs.summary import Summary
+from protocol import __version__
+from protocol.chat import Reply
+from protocol.errors import (
+    ActorsError,
+    ConfigError,
+    ContextOverflow,
+    FatalError,
+    InvalidAction,
+    ModelError,
+    RunStopped,
+)
+from protocol.interfaces import Decision, Environment, Prompt, Score, Step, Turn
+from protocol.records import Episode, StepRecord, Task
+
+__all__ = [
+    "ActorsError",
+    "ChatModel",
+    "ChatPolicy",
+    "ConfigError",
+    "ContextOverflow",
+    "Decision",
+    "Environment",
+    "Episode",
+    "EpisodeStream",
+    "FatalError",
+    "Finding",
+    "InvalidAction",
+    "Limits",
+    "ModelError",
+    "Prompt",
+    "Reply",
+    "RunResult",
+    "RunStopped",
+    "Runtime",
+    "Score",
+    "ScriptedPolicy",
+    "Step",
+    "StepRecord",
+    "Summary",
+    "Task",
+    "Turn",
+    "__version__",
+    "check_environment",
+    "load_environment",
+    "open_run",
+    "run_episodes",
+    "run_episodes_sync",
+]

@@ -1,0 +1,189 @@
+"""`episodes run`."""
+
+import re
+import shlex
+import sys
+import time
+from contextlib import nullcontext, redirect_stdout
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Annotated
+
+import anyio
+from cyclopts import Parameter
+
+from actors.cli.options import EnvArgs, LimitOptions, ModelOptions, Switch, named_policy
+from actors.cli.process import LogLevel, set_up_process, until_signalled
+from actors.cli.progress import show_progress
+from actors.cli.show import print_summary
+from actors.cli.terminal import Exit, complain, say
+from actors.engine.plan import RunOptions
+from actors.engine.run import EpisodeStream
+from actors.engine.runtime import Runtime, block_on
+from actors.envs.arguments import parse_pairs
+from actors.envs.loading import load_environment
+from protocol.errors import ConfigError, RunStopped
+from protocol.interfaces import Environment, Policy
+
+
+@dataclass
+class _Outcome:
+    run: EpisodeStream | None = None
+    stopped: RunStopped | None = None
+
+
+def run(
+    env: str,
+    /,
+    *,
+    arg: EnvArgs = None,
+    policy: str | None = None,
+    tasks: Annotated[int | None, Parameter(name=["--tasks", "-n"])] = None,
+    samples: Annotated[int, Parameter(name=["--samples", "-k"])] = 1,
+    seed: int = 0,
+    out: Path | None = None,
+    resume: Switch = False,
+    retry_failed: Switch = False,
+    retries: int = 0,
+    max_failures: float | None = None,
+    max_turns: int = 10_000,
+    max_invalid: int = 3,
+    json: Switch = False,
+    log_level: LogLevel = "off",
+    model: ModelOptions = ModelOptions(),
+    limits: LimitOptions = LimitOptions(),
+) -> int:
+    """Play an environment's tasks, record them, and sum them up.
+
+    Exits with 0 if no episode failed, 1 if some did, 2 for bad input, 3 if the run stopped early, and 130
+    on Ctrl-C.
+
+    Parameters
+    ----------
+    env
+        A built-in name (see `episodes list`), a file.py or a module:factory.
+    arg
+        KEY=VALUE for the environment. Repeat it for more.
+    policy
+        One of the environment's policies (by default its first), or your own as file.py:name.
+    tasks
+        How many tasks to play.
+    samples
+        Episodes for each task.
+    seed
+        Decides the environments' and the policy's randomness.
+    out
+        The run directory. By default a new one under runs/.
+    resume
+        Continue the run in --out.
+    retry_failed
+        With --resume, do failed episodes again.
+    retries
+        Further tries for an episode that raised or timed out.
+    max_failures
+        Stop past this many failed episodes or, below 1, this share.
+    max_turns
+        Truncate an episode after so many steps.
+    max_invalid
+        End an episode after so many unusable replies in a row.
+    json
+        Print the summary as JSON.
+    log_level
+        Log events to stderr.
+    """
+    set_up_process(log_level)
+    args = parse_pairs(arg or [], "-a")
+    model_policy = model.policy()
+    if resume and out is None:
+        raise ConfigError("--resume needs the run's directory; add --out DIR")
+    outcome = _Outcome()
+
+    async def play() -> None:
+        loaded = await load_environment(env, args)
+        name, player = _choose_policy(loaded, policy, model_policy, model.model)
+        directory = out or _new_directory(loaded.name)
+        options = RunOptions(
+            samples=samples,
+            seed=seed,
+            max_tasks=tasks,
+            max_turns=max_turns,
+            max_invalid=max_invalid,
+            retries=retries,
+            max_failures=max_failures,
+            out=directory,
+            resume=resume,
+            retry_failed=retry_failed,
+        )
+        async with (
+            Runtime(limits.limits(samples)) as runtime,
+            runtime.stream(env=loaded, policy=player, **options) as outcome.run,
+        ):
+            earlier = outcome.run.summary.episodes
+            kept = f", which has {earlier:,} already" if resume else ""
+            say(f"Playing {loaded.name} with {name}; episodes go to {directory}{kept}", to_stderr=True)
+            outcome.stopped = await _follow(outcome.run)
+
+    # With --json, what an environment prints must not get into the JSON.
+    with redirect_stdout(sys.stderr) if json else nullcontext():
+        signal_number = block_on(lambda: until_signalled(play))
+    return _report(outcome, signal_number, named_out=out is not None, as_json=json)
+
+
+async def _follow(run: EpisodeStream) -> RunStopped | None:
+    stopped = None
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(show_progress, run)
+        try:
+            async for _ in run:
+                pass
+        except RunStopped as error:
+            stopped = error
+        tasks.cancel_scope.cancel()
+    return stopped
+
+
+def _choose_policy(
+    env: Environment, name: str | None, model_policy: Policy | None, model_name: str | None
+) -> tuple[str, Policy]:
+    if model_policy is not None:
+        if name is not None:
+            raise ConfigError(f"--policy {name} and --model both say who plays; keep one")
+        return str(model_name), model_policy
+    name = name or next(iter(env.baselines), None)
+    if name is None:
+        raise ConfigError(
+            f"{env.name} has no policy of its own; add --model NAME --base-url URL, or --policy file.py:name"
+        )
+    return f"the {name} policy", named_policy(env, name)
+
+
+def _new_directory(env_name: str) -> Path:
+    name = re.sub(r"\W+", "-", env_name.replace(".py", "")).strip("-")
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    candidates = (Path("runs", stem if number == 1 else f"{stem}-{number}") for number in count(1))
+    return next(path for path in candidates if not path.exists())
+
+
+def _report(outcome: _Outcome, signal_number: int | None, *, named_out: bool, as_json: bool) -> int:
+    if outcome.run is None or outcome.run.path is None:
+        return 128 + (signal_number or 0)
+    summary = outcome.run.summary
+    print_summary(summary, outcome.run.path, as_json=as_json)
+
+    words = ["episodes", *(word for word in sys.argv[1:] if word not in ("--resume", "--retry-failed"))]
+    again = shlex.join([*words, *(() if named_out else ("--out", str(outcome.run.path))), "--resume"])
+    if outcome.stopped is not None:
+        complain(f"the run stopped: {outcome.stopped}")
+        say(f"To go on once that is mended:\n  {again} --retry-failed", to_stderr=True)
+        return Exit.STOPPED
+    if summary.status == "interrupted":
+        say(f"Interrupted. What finished is kept. To go on:\n  {again}", to_stderr=True)
+        return 128 + (signal_number or 0)
+    if summary.failed:
+        say(f"To do the failed episodes again:\n  {again} --retry-failed", to_stderr=True)
+        return Exit.FAILED
+    if not summary.episodes:
+        complain("the environment gave no tasks, so nothing was played")
+        return Exit.FAILED
+    return Exit.OK

@@ -1,0 +1,74 @@
+"""`episodes show`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from actors.cli.options import Switch
+from actors.cli.terminal import print_json, print_rows, say
+from actors.cli.transcript import transcript
+from actors.runs.files import EPISODES, read_header
+from actors.runs.reading import RecordedEpisodes, open_run
+from actors.runs.summary import Summary, plural
+from protocol.errors import ConfigError
+from protocol.plain import as_text
+from protocol.records import Episode
+
+
+def show(run: Path, episode: str | None = None, /, *, json: Switch = False) -> None:
+    """Show a run's summary, or the transcript of one of its episodes.
+
+    Parameters
+    ----------
+    run
+        A run directory.
+    episode
+        A task's id, with #SAMPLE after it for any sample but the first; or a position in the run, from 0.
+    json
+        Print the summary or the episode's record as JSON.
+    """
+    directory = run.parent if run.is_file() and run.name in (EPISODES, "run.json") else run
+    header = read_header(directory)
+    if episode is not None:
+        found = find_episode(RecordedEpisodes(directory), episode)
+        print_json(found) if json else say("\n".join(transcript(found)))
+        return
+    summary = open_run(directory).summary
+    settings = header.settings
+    about = [
+        ("environment", _with_settings({"name": settings["env"], **settings["args"]})),
+        ("policy", _with_settings(settings["policy"])),
+        ("status", ": ".join(filter(None, (header.status, header.stopped_because)))),
+    ]
+    print_summary(summary, directory, as_json=json, about=about)
+
+
+def print_summary(
+    summary: Summary, path: Path, *, as_json: bool, about: Sequence[tuple[str, str]] = ()
+) -> None:
+    if as_json:
+        print_json({"path": path, **asdict(summary)})
+    else:
+        print_rows([*about, *summary.rows(), ("directory", str(path))])
+
+
+def find_episode(episodes: Sequence[Episode], name: str) -> Episode:
+    for episode in episodes:
+        if name in (episode.task_id, f"{episode.task_id}#{episode.sample}"):
+            return episode
+    if name.isdecimal() and int(name) < len(episodes):
+        return episodes[int(name)]
+    examples = ", ".join(f"{episode.task_id}#{episode.sample}" for episode in episodes[:3])
+    raise ConfigError(
+        f"the run has no episode {name!r}; it has {plural(len(episodes), 'episode')}"
+        + (f", such as {examples}" if examples else "")
+    )
+
+
+def _with_settings(description: object) -> str:
+    if not isinstance(description, dict):
+        return as_text(description)
+    given = (
+        f"{key}={as_text(value)}" for key, value in description.items() if key != "name" and value is not None
+    )
+    return " ".join([as_text(description["name"]), *given])

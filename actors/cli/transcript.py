@@ -1,0 +1,90 @@
+"""An episode as lines that a person can read."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from actors.runs.summary import plural
+from protocol.chat import Message, is_messages
+from protocol.plain import as_text
+from protocol.records import Episode, StepRecord
+
+_LABEL_WIDTH = 12
+
+
+def transcript(episode: Episode) -> Iterator[str]:
+    yield f"Episode {episode.task_id}#{episode.sample}"
+    if episode.task.target is not None:
+        yield from _labelled("target", episode.task.target)
+    # A model's prompt already shows each observation, so only the last needs showing by itself.
+    steps = episode.steps
+    if not steps or steps[0].prompt is None:
+        yield from _value("start", episode.initial)
+    for number, step in enumerate(steps, 1):
+        yield f"\nStep {number}" + ("" if step.source == "native" else f" ({step.source})")
+        yield from _step(step, shown_next=number < len(steps) and steps[number].prompt is not None)
+    yield ""
+    yield from _outcome(episode)
+
+
+def _step(step: StepRecord, *, shown_next: bool) -> Iterator[str]:
+    yield from _value("prompt", step.prompt)
+    for call in step.calls:
+        yield from _value("reasoning", call.reasoning)
+    yield from _value("reply", step.reply)
+    yield from _value("proposed", step.proposed)
+    yield from _value("invalid", step.invalid)
+    yield from _value("action", step.action)
+    for note in step.notes:
+        yield from _labelled("note", note)
+    if step.invalid is None:
+        if not shown_next:
+            yield from _value("observation", step.observation)
+        yield from _labelled("reward", f"{step.reward:g}")
+
+
+def _outcome(episode: Episode) -> Iterator[str]:
+    ending = f" ({episode.ending})" if episode.ending not in (None, episode.stop) else ""
+    reward = "no reward" if episode.reward is None else f"reward {episode.reward:g}"
+    success = {True: ", a success", False: ", not a success", None: ""}[episode.success]
+    yield f"Stop: {episode.stop}{ending} after {plural(len(episode.steps), 'step')}; {reward}{success}"
+    for name, score in episode.scores.items():
+        yield from _labelled("score", f"{name} {score:g}")
+    yield from _value("explanation", episode.explanation)
+    for note in episode.notes:
+        yield from _labelled("note", note)
+    for failure in episode.retried:
+        yield from _labelled("retried", f"in {failure.stage}, {failure.type}: {failure.message}")
+    if error := episode.error:
+        yield from _labelled("error", f"in {error.stage}, {error.type}: {error.message}\n{error.traceback}")
+
+
+def _value(label: str, value: Any) -> Iterator[str]:
+    messages = [value] if isinstance(value, dict) else value
+    if is_messages(messages):
+        for message in messages:
+            yield from _labelled(as_text(message["role"]), _message_text(message))
+    elif isinstance(value, dict):
+        # Text of several lines, such as a board, needs lines of its own to be legible.
+        pictures = {key: item for key, item in value.items() if isinstance(item, str) and "\n" in item}
+        rest = ", ".join(f"{key}={_short(item)}" for key, item in value.items() if key not in pictures)
+        yield from _labelled(label, "\n".join([*pictures.values(), rest]))
+    elif value is not None:
+        yield from _labelled(label, value)
+
+
+def _short(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else as_text(value)
+
+
+def _message_text(message: Message) -> str:
+    lines = [as_text(message["content"])] if message.get("content") else []
+    for call in message.get("tool_calls") or ():
+        function = call.get("function", {})
+        lines.append(f"{function.get('name')}({as_text(function.get('arguments'))})")
+    return "\n".join(lines)
+
+
+def _labelled(label: str, value: Any) -> Iterator[str]:
+    for line in as_text(value).rstrip("\n").split("\n"):
+        yield f"  {label:<{_LABEL_WIDTH}} {line}".rstrip()
+        label = ""
