@@ -40,6 +40,8 @@ def write_request(request: dict[str, Any]) -> dict[str, Any]:
         if not turns or turns[-1]["role"] != role:
             turns.append({"role": role, "content": []})
         turns[-1]["content"] += _blocks(message)
+        if message["role"] == "tool":  # Results must come ahead of any text.
+            turns[-1]["content"].sort(key=lambda block: block["type"] != "tool_result")
     body["messages"] = turns
     if system:
         body["system"] = system
@@ -121,6 +123,8 @@ def _tool(function: dict[str, Any]) -> dict[str, Any]:
 def _tool_choice(choice: Any, *, can_force: bool) -> dict[str, Any]:
     if choice in ("auto", "none"):
         return {"type": choice}
+    if isinstance(choice, dict) and "function" not in choice:  # Already in this API's form.
+        return choice
     if not can_force:  # Forcing a call is an error when thinking has a budget.
         return {"type": "auto"}
     name = field_of(choice, "function", "name")

@@ -106,7 +106,7 @@ def _check(params: Mapping[str, Any], timeout: float, retries: int) -> None:
         value = params.get(name, least)
         if not isinstance(value, int | float) or not least <= value < math.inf:
             raise ConfigError(f"{name} must be a number from {least} up, not {value!r}")
-    if not 0 < timeout < math.inf:
+    if not isinstance(timeout, int | float) or not 0 < timeout < math.inf:
         raise ConfigError(f"a model's timeout must be seconds above 0, not {timeout!r}")
-    if retries < 0:
-        raise ConfigError(f"a model's retries must be 0 or more, not {retries!r}")
+    if not isinstance(retries, int) or retries < 0:
+        raise ConfigError(f"a model's retries must be a whole number from 0 up, not {retries!r}")

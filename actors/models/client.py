@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
-import anyio
+from anyio import Event, sleep
 
 from actors.models import anthropic, openai
 from actors.models.endpoint import Endpoint
@@ -33,21 +33,23 @@ class Client:
         self._retries = retries
         self._dialect = anthropic if endpoint.provider == "anthropic" else openai
         self._refused: set[str] = set(self._dialect.UNSUPPORTED)
-        self._long_key = endpoint.key.encode() if len(endpoint.key) >= _LONG_KEY else None
+        self._long_keys = [key.encode() for key in endpoint.secrets() if len(key) >= _LONG_KEY]
         self._has_connected = False
         could_be_llama_cpp = endpoint.provider is None and self._route.url.path == "/v1/chat/completions"
         self._ignores_tools: bool | None = None if could_be_llama_cpp else False
-        self._asking: anyio.Event | None = None
+        self._asking: Event | None = None
 
     async def ignores_tools(self, pool: Shared) -> bool:
         """llama.cpp takes `tools` without complaint when its chat template has none, but /props admits it."""
         if self._asking is not None:
             await self._asking.wait()
         elif self._ignores_tools is None:
-            self._asking = asking = anyio.Event()
+            self._asking = asking = Event()
             try:
                 response = await pool.get(Transport).peek(self._route, "/props")
-                if response is not None and response.status != 503:  # Which it answers while it loads.
+                if response is None:  # If it serves chat but not this, later episodes need not wait again.
+                    self._ignores_tools = False if self._has_connected else None
+                elif response.status != 503:  # Which it answers while it loads.
                     supported = field_of(parse_body(response.body), "chat_template_caps", "supports_tools")
                     self._ignores_tools = supported is False
             finally:
@@ -71,7 +73,7 @@ class Client:
             # Jitter only adds to the server's figure. Without any, refused calls would return as one wave.
             wait = outcome.wait * _jitter.uniform(1, 1.1) or backoff
             log(logging.INFO, "model_retry", current_site.get(), error=outcome.message, wait=round(wait, 3))
-            await anyio.sleep(wait)
+            await sleep(wait)
             retries += 1
 
     async def _attempt(self, transport: Transport, request: dict[str, Any], call: ModelCall) -> Reply | Fault:
@@ -92,7 +94,9 @@ class Client:
         return outcome
 
     def _read(self, response: Response, request: dict[str, Any], call: ModelCall) -> Reply | Fault:
-        content = response.body.replace(self._long_key, b"[key]") if self._long_key else response.body
+        content = response.body
+        for key in self._long_keys:
+            content = content.replace(key, b"[key]")
         body = parse_body(content)
         if (error := error_in(response.status, body)) is None:
             try:
@@ -102,12 +106,12 @@ class Client:
             return reply
 
         fault = diagnose(response.status, response.headers, error, request.keys() | _message_fields(request))
+        message = self._endpoint.scrub(fault.message)
         if fault.kind == "generation":  # The model's own doing: sampling it again would flatter it.
-            problem = None if fault.detail else "the server could not parse the tool call"
+            problem = None if fault.detail else f"the server could not parse the tool call ({message})"
             call.finish_reason = "tool_use_failed"
             return make_reply(call, fault.detail, problem=problem)
-        wait = requested_wait(response.headers) or 0.0
-        return replace(fault, message=self._endpoint.scrub(fault.message), wait=wait)
+        return replace(fault, message=message, wait=requested_wait(response.headers) or 0.0)
 
     def _acceptable(self, request: dict[str, Any], call: ModelCall) -> dict[str, Any]:
         """The request without what is unset, and without what this endpoint is known to refuse."""

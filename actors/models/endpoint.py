@@ -9,6 +9,7 @@ from urllib.parse import urlsplit, urlunsplit
 from protocol.errors import ConfigError
 
 _HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
+_SECRET_HEADER = re.compile("key|auth|token|secret|cookie", re.IGNORECASE)
 _KEY_FRAGMENT = 6
 
 
@@ -57,14 +58,15 @@ class Endpoint:
         home = next(
             (known for known, p in PROVIDERS.items() if p.base_url.startswith(f"{scheme}://{host}/")), None
         )
-        provider = provider or home
+        # The prefix picks the dialect, but one provider's host must never get another's key.
+        provider, issuer = provider or home, home or provider
 
-        variable = api_key_env or (PROVIDERS[provider].key_variable if provider else None)
-        key = (api_key if api_key is not None else os.environ.get(variable or "", "")).strip()
+        variable = api_key_env or (PROVIDERS[issuer].key_variable if issuer else "")
+        key = (api_key if api_key is not None else os.environ.get(variable, "")).strip()
         if not key and (api_key_env or home):
-            raise ConfigError(
-                f"{host} needs a key, and the environment variable {variable} is not set; set it"
-            )
+            # An odd name is not repeated, as it may be the key itself: `--api-key-env $MY_KEY`.
+            shown = variable if variable.isupper() else "named by --api-key-env (a name, not the key)"
+            raise ConfigError(f"{host} needs a key, and the environment variable {shown} is not set; set it")
 
         sent = {"Content-Type": "application/json"}
         if provider == "anthropic":
@@ -83,13 +85,15 @@ class Endpoint:
         url = urlunsplit((scheme, host, path + route, query, ""))
         return cls(model, provider, f"{scheme}://{host}{path}", url, key, sent)
 
+    def secrets(self) -> set[str]:
+        """The key, and whatever in the query or the headers could be one."""
+        query_values = (pair.partition("=")[2] for pair in urlsplit(self.url).query.split("&"))
+        header_values = (value for name, value in self.headers.items() if _SECRET_HEADER.search(name))
+        return {self.key, *query_values, *(value.rpartition(" ")[2] for value in header_values)}
+
     def scrub(self, text: str) -> str:
         """`text` without any credential of ours. Servers quote a refused key, whole or starred out."""
-        query_values = (pair.partition("=")[2] for pair in urlsplit(self.url).query.split("&"))
-        header_values = (
-            value for name, value in self.headers.items() if re.search("(?i)key|auth|token", name)
-        )
-        for secret in {self.key, *query_values, *(value.rpartition(" ")[2] for value in header_values)}:
+        for secret in self.secrets():
             if len(secret) >= _KEY_FRAGMENT:
                 starts = range(len(secret) - _KEY_FRAGMENT + 1)
                 pieces = {secret[start : start + _KEY_FRAGMENT] for start in starts} | {"*" + secret[-4:]}

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
@@ -78,6 +79,10 @@ def diagnose(status: int, headers: Mapping[str, str], error: dict[str, Any], sen
     if status == 200:
         status = int(str(code)) if re.fullmatch(r"\d{3}", str(code)) else 500
 
+    # First, because this message may quote the model, whose words must not pass for the server's.
+    if code == "tool_use_failed" or "error parsing tool call" in said.lower():
+        generation = error.get("failed_generation")
+        return Fault("generation", message, "" if generation is None else as_text(generation))
     if _NO_MONEY.search(f"{labels} {said}"):
         return Fault("fatal", message, "add credit to the account, or raise its spending limit")
     if status == 413 and "rate_limit_exceeded" in labels:
@@ -85,9 +90,6 @@ def diagnose(status: int, headers: Mapping[str, str], error: dict[str, Any], sen
     # Before refused parameters, because overflow messages name max_tokens. A rate limit may use like words.
     if status != 429 and _OVERFLOW.search(f"{labels} {said}"):
         return Fault("overflow", message)
-    if code == "tool_use_failed" or "error parsing tool call" in said.lower():
-        generation = error.get("failed_generation")
-        return Fault("generation", message, "" if generation is None else as_text(generation))
     if "--jinja" in said or "--enable-auto-tool-choice" in said or "--tool-call-parser" in said:
         return Fault("fatal", message, _CHECK_TOOLS)
     if status in (400, 422) and _UNSUPPORTED.search(f"{labels} {said}"):
@@ -120,7 +122,8 @@ def requested_wait(headers: Mapping[str, str]) -> float | None:
             seconds = float(value) * unit
         except ValueError:
             try:
-                seconds = parsedate_to_datetime(value).timestamp() - time.time()
+                date = parsedate_to_datetime(value)
+                seconds = date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time()
             except (ValueError, OverflowError):
                 continue
         if 0 <= seconds < math.inf:

@@ -7,7 +7,11 @@ from typing import Any
 import orjson
 
 from protocol.chat import Message, ModelCall, Reply, ToolCall
-from protocol.plain import as_text, dumps, json_object
+from protocol.errors import ContractError
+from protocol.plain import as_text, dumps, plain
+
+# Unlike orjson it takes a lone surrogate and finds where a value ends. `int` refuses NaN and Infinity.
+DECODER = json.JSONDecoder(parse_constant=int)
 
 
 class Incomplete(Exception):
@@ -24,6 +28,16 @@ def parse_body(body: bytes) -> Any:
         return orjson.loads(dumps(json.loads(text)))
     except (ValueError, TypeError, RecursionError):
         return text
+
+
+def read_arguments(value: Any) -> dict[str, Any] | None:
+    """The object that `value` is, or decodes to in one or two passes, if a record can hold it."""
+    try:
+        for _ in range(2):
+            value = DECODER.decode(value) if isinstance(value, str) else value
+        return plain(value, "the arguments") if isinstance(value, dict) else None
+    except (ValueError, RecursionError, ContractError):
+        return None
 
 
 def field_of(value: Any, *path: str) -> Any:
@@ -62,7 +76,7 @@ def make_reply(
     message: Message = {"role": "assistant", "content": text}
     tool_calls = []
     for index, (call_id, name, raw) in enumerate(raw_calls):
-        arguments = {} if raw is None or raw == "" else json_object(raw)
+        arguments = {} if raw is None or raw == "" else read_arguments(raw)
         tool_call = ToolCall(str(call_id or f"call_{position}_{index}"), str(name or "unnamed"), arguments)
         tool_calls.append(tool_call)
         # Servers refuse history with malformed arguments, so those travel inside a valid object.

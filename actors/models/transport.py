@@ -91,7 +91,7 @@ class Transport:
 
     async def peek(self, route: Route, path: str) -> Response | None:
         """A quick GET of another path on the same server. None if no answer came."""
-        options = route.options | {"timeout": aiohttp.ClientTimeout(total=_PEEK_TIMEOUT)}
+        options: dict[str, Any] = route.options | {"timeout": aiohttp.ClientTimeout(total=_PEEK_TIMEOUT)}
         try:
             async with self._session.get(route.url.with_path(path), **options) as response:
                 return Response(response.status, response.headers, await _read_rest(response, bytearray()))

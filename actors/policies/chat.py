@@ -98,7 +98,10 @@ class ChatPolicy:
         text = (prompt.show or as_text)(turn.observation)
         if turn.history and turn.history[-1].invalid is not None:
             text = f"{complaint(turn.history[-1].invalid)}\n\n{text}"
-        steps = recent(turn.history[state.first_step :], self._history)
+        steps = turn.history
+        if state.left_out is not None:
+            steps = [*steps[: state.left_out], *steps[state.left_out + 1 :]]
+        steps = recent(steps, self._history)
         new = answer_to(next((step.reply for step in reversed(steps) if step.reply), None), text)
         reply = await self._model.complete(game_messages(system, steps, new), **asking, **params)
         if system and system != state.recorded_system:
@@ -113,7 +116,7 @@ class ChatPolicy:
                 if self._mode == "auto":
                     # For this episode alone: shared, results would depend on which episode ran first.
                     # The reply stays out of the history, as it may have rambled until the context was full.
-                    state.mode, state.first_step = "schema", len(turn.history) + 1
+                    state.mode, state.left_out = "schema", len(turn.history)
             elif reply.call.finish_reason == "length":
                 notes.append("a reply was cut off before its action; raise --max-tokens")
             return Decision(invalid=str(invalid), prompt=new, reply=reply.message, notes=notes)
@@ -129,7 +132,8 @@ class _State:
     """How one episode is being asked."""
 
     mode: str
-    first_step: int = 0
+    left_out: int | None = None
+    """The index of a step that the model is not shown."""
     recorded_system: str = ""
 
 
@@ -140,6 +144,11 @@ class _Game:
         self.prompt = prompt
         is_model = hasattr(prompt.schema, "model_json_schema")
         self.schema: dict[str, Any] | None = prompt.schema.model_json_schema() if is_model else prompt.schema
+        if self.schema is not None and self.schema.get("type", "object") != "object":
+            raise ConfigError(
+                "a Prompt's schema must describe an object, as a tool's arguments are one; "
+                "make the value a property, and take it out with `read`"
+            )
 
     @cached_property
     def ways(self) -> dict[str, tuple[str, dict[str, Any]]]:

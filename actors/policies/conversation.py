@@ -24,7 +24,7 @@ def recent(history: Sequence[StepRecord], window: int | None) -> Sequence[StepRe
 
 
 def game_messages(system: str, steps: Sequence[StepRecord], new: list[Message]) -> list[Message]:
-    """Each of a game's prompts shows the whole state, so the conversation may start at any step."""
+    """The conversation may start at any step, so a window suits games whose prompts show the whole state."""
     messages: list[Message] = []
     for step in steps:
         if step.prompt and step.reply:
@@ -36,22 +36,33 @@ def game_messages(system: str, steps: Sequence[StepRecord], new: list[Message]) 
 
 def chat_messages(turn: Turn, window: int | None) -> list[Message]:
     """A chat's opening states its task, so a window keeps it. With no history, only its system part stays."""
-    exchanges = recent(turn.history, 1 if window == 0 else window)
-    if window == 0 and exchanges and exchanges[0].invalid is None:
+    history, played = turn.history, len(turn.history)
+    # Failed tries at this turn lie outside the window, or they would push out what is to be answered.
+    while played and history[played - 1].invalid is not None:
+        played -= 1
+    if window == 0 and played:
         system = [message for message in turn.initial if message["role"] in ("system", "developer")]
-        return system + _without_orphans(turn.observation)
-    messages = list(turn.initial)
-    for step in exchanges:
-        if step.invalid is None:
-            messages.append(step.action)
-            messages += step.observation or ()
-        elif is_messages([reply := step.reply or step.proposed]):
-            messages += [reply, *answer_to(reply, complaint(step.invalid))]
+        messages = system + _without_orphans(_exchange(history[played - 1])[1:])
+    else:
+        messages = list(turn.initial)
+    for step in (*recent(history[:played], window), *history[played:]):
+        messages += _exchange(step)
     return messages
 
 
 def complaint(why: str) -> str:
     return f"Your last reply could not be used: {why.rstrip('.')}. Try again."
+
+
+def _exchange(step: StepRecord) -> list[Message]:
+    """What the model said in one step of a chat, then what it was told."""
+    if step.invalid is not None:
+        reply = step.reply or step.proposed
+        return [reply, *answer_to(reply, complaint(step.invalid))] if is_messages([reply]) else []
+    told = step.observation
+    if told is None or is_messages(told):
+        return [step.action, *(told or ())]
+    return [step.action, *answer_to(step.action, as_text(told))]
 
 
 def _without_orphans(messages: list[Message]) -> list[Message]:

@@ -1,28 +1,26 @@
 """Finding the action in a model's reply. Nothing is repaired, guessed or partly accepted."""
 
-import json
 import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from actors.models.replies import DECODER, read_arguments
 from protocol.chat import Reply
 from protocol.errors import InvalidAction
 from protocol.interfaces import Prompt
-from protocol.plain import json_object
 
 MAX_OBJECTS_TRIED = 1_000  # Each try may read the rest of the text.
 
 _OBJECT_START = re.compile(r'\{\s*["}]')
 _CALL_TAG = re.compile(r"<(?:tool_call|function=([\w.-]+))>\s*$")
-_decoder = json.JSONDecoder()
 
 
 def read_action(reply: Reply, prompt: Prompt, schema: dict[str, Any] | None) -> Any:
     """Raises InvalidAction with a reason that the model can act on. `schema` is the prompt's, as JSON."""
     if reply.problem:
         raise InvalidAction(reply.problem)
-    if not reply.tool_calls and not reply.text.strip():
+    if not reply.text.strip() and (schema is None or not reply.tool_calls):
         raise InvalidAction(_cut_off(reply) or "the reply was empty")
     if schema is None:
         return _read(prompt, reply.text)
@@ -53,7 +51,7 @@ def json_objects(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
     starts = (match.start() for match in _OBJECT_START.finditer(text) if match.start() >= end)
     for start in islice(starts, MAX_OBJECTS_TRIED):
         try:
-            found, end = _decoder.raw_decode(text, start)
+            found, end = DECODER.raw_decode(text, start)
         except (ValueError, RecursionError):
             continue
         yield start, found
@@ -67,9 +65,9 @@ def _calls_in_text(text: str, tool: str, schema: dict[str, Any]) -> list[tuple[s
         tag = _CALL_TAG.search(text, max(0, start - 200), start)
         wrapped = next((key for key in ("arguments", "parameters") if key in found and key not in keys), None)
         if wrapped and "name" in found:
-            calls.append((str(found["name"]), json_object(found[wrapped])))
+            calls.append((str(found["name"]), read_arguments(found[wrapped])))
         elif tag or not keys or not keys.isdisjoint(found):
-            calls.append((tag[1] if tag and tag[1] else tool, found))
+            calls.append((tag[1] if tag and tag[1] else tool, read_arguments(found)))
         else:
             continue
         all_tagged &= tag is not None
@@ -89,7 +87,7 @@ def _read(prompt: Prompt, value: Any) -> Any:
         return value if prompt.read is None else prompt.read(value)
     except InvalidAction:
         raise
-    except (ValueError, TypeError, LookupError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         raise InvalidAction(f"the action could not be read: {' '.join(str(error).split()):.300}") from error
 
 
