@@ -27,6 +27,8 @@ class StandIn:
     url: str = ""
     bodies: list = field(default_factory=list)
     requests: list = field(default_factory=list)
+    peers: list = field(default_factory=list)
+    props_asked: int = 0
 
 
 @asynccontextmanager
@@ -43,6 +45,7 @@ async def stand_in(*script, props=None, ssl_context=None):
         entry = script[min(len(server.bodies), len(script) - 1)]
         server.bodies.append(body)
         server.requests.append(request)
+        server.peers.append(request.transport.get_extra_info("peername") if request.transport else None)
         if callable(entry):
             entry = entry(body)
             entry = await entry if inspect.isawaitable(entry) else entry
@@ -51,6 +54,7 @@ async def stand_in(*script, props=None, ssl_context=None):
         return web.json_response(entry)
 
     async def describe(request):
+        server.props_asked += 1
         return web.json_response(props) if props else web.Response(status=404)
 
     app = web.Application(client_max_size=2**26)
