@@ -1,5 +1,6 @@
 """What the actors of one run work with."""
 
+from actors.engine.hooks import adapt
 from actors.engine.plan import Plan
 from actors.engine.stages import Stages
 from actors.runs.pace import Meter
@@ -9,12 +10,12 @@ class Crew:
     """A run's plan, its hooks made ready to await, the shared stages, and its own meter for each."""
 
     def __init__(self, plan: Plan, stages: Stages) -> None:
-        limits, adapt = plan.limits, stages.threads.adapt
+        limits, on_thread = plan.limits, stages.threads.call
         self.plan = plan
         self.stages = stages
-        self.policy = adapt(plan.policy)
-        self.scorer = adapt(plan.scorer) if plan.scorer is not None else None
-        self.group_scorer = adapt(plan.group_scorer) if plan.group_scorer is not None else None
+        self.policy = adapt(plan.policy, on_thread)
+        self.scorer = adapt(plan.scorer, on_thread) if plan.scorer is not None else None
+        self.group_scorer = adapt(plan.group_scorer, on_thread) if plan.group_scorer is not None else None
         self.meters = {
             "tasks": Meter(1),
             "episodes": Meter(limits.episodes),

@@ -1,28 +1,29 @@
 """One live environment, whichever mix of `async def` and plain `def` it is written in."""
 
-import functools
 import inspect
-import threading
-from collections.abc import Callable
 from typing import Any
 
-from actors.engine.hooks import AsyncHook, Threads, is_async
+from actors.engine.hooks import AsyncHook, adapt, is_async
+from actors.engine.threads import Thread, Threads
 from protocol.errors import ContractError
 from protocol.interfaces import EnvFactory
 from protocol.records import Task
 
 
 class EnvHandle:
-    """Makes an environment and closes it once, never while one of its calls is still on a thread."""
+    """Makes an environment and closes it once.
 
+    All its plain `def` calls are made on one thread of its own. So it may hold things that are bound to a
+    thread, such as a SQLite connection, and `close` never overlaps a call that was cancelled.
+    """
+
+    __slots__ = ("_env", "_thread", "_threads", "step")
     step: AsyncHook
 
     def __init__(self, threads: Threads) -> None:
         self._threads = threads
+        self._thread: Thread | None = None
         self._env: Any = None
-        self._closing = False
-        self._on_thread = threading.Lock()
-        self._abandoned = False
 
     async def open(self, factory: EnvFactory, task: Task) -> Any:
         """Makes the environment and returns its first observation."""
@@ -33,29 +34,32 @@ class EnvHandle:
         if is_async(factory):
             construct()
         else:
-            await self._call_on_thread(construct)
+            await self._on_thread(construct)
         if inspect.isawaitable(self._env):
             making, self._env = self._env, None
             self._env = await making
+        if all(
+            is_async(getattr(self._env, name))
+            for name in ("reset", "step", "close")
+            if hasattr(self._env, name)
+        ):
+            self._give_thread_back()
         self.step = self._method("step")
         return await self._method("reset")()
 
     async def close(self) -> None:
-        if self._abandoned:
-            closing = await self._threads.run(self._close_after_abandoned_call)
-            if inspect.isawaitable(closing):
-                await closing
-            elif is_async(getattr(self._env, "close", None)):
-                await self._env.close()
-        elif hasattr(self._env, "close"):
-            await self._method("close")()
-
-    def _close_after_abandoned_call(self) -> Any:
-        # A plain `close` happens right here, so it still happens if the stuck call outlasts our patience.
-        with self._on_thread:
-            self._closing = True
+        def close_if_plain() -> Any:
             close = getattr(self._env, "close", None)
             return None if close is None or is_async(close) else close()
+
+        try:
+            # Asked on the thread, a cancelled constructor has had its turn, and even a late close happens.
+            if self._thread is not None or (hasattr(self._env, "close") and not is_async(self._env.close)):
+                await adapt(close_if_plain, self._on_thread)()
+            if is_async(getattr(self._env, "close", None)):
+                await self._env.close()
+        finally:
+            self._give_thread_back()
 
     def _method(self, name: str) -> AsyncHook:
         method = getattr(self._env, name, None)
@@ -64,14 +68,13 @@ class EnvHandle:
                 f"the environment ({type(self._env).__name__}) has no {name}() method; "
                 "it needs reset() and step(action)"
             )
-        return method if is_async(method) else functools.partial(self._call_on_thread, method)
+        return adapt(method, self._on_thread)
 
-    async def _call_on_thread(self, method: Callable[..., Any], *args: Any) -> Any:
-        def call() -> Any:
-            with self._on_thread:
-                return None if self._closing else method(*args)
+    async def _on_thread(self, *call: Any) -> Any:
+        self._thread = self._thread or self._threads.borrow()
+        return await self._thread.call(*call)
 
-        self._abandoned = True  # It stays so if this call does not come back.
-        result = await self._threads.run_hook(call)
-        self._abandoned = False
-        return result
+    def _give_thread_back(self) -> None:
+        if self._thread is not None:
+            self._threads.give_back(self._thread)
+            self._thread = None

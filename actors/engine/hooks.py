@@ -6,42 +6,29 @@ import inspect
 import math
 import traceback
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import anyio
-import anyio.to_thread
 
 from protocol.errors import ActorsError, FatalError
 from protocol.plain import safe_text
 from protocol.records import Failure
 
-T = TypeVar("T")
 AsyncHook = Callable[..., Awaitable[Any]]
 MAX_MESSAGE = 4_000
 MAX_TRACEBACK = 16_000
 
 
-class Threads:
-    """Runs blocking calls on daemon threads, apart from the host's thread allowance.
+def adapt(hook: Callable[..., Any], on_thread: AsyncHook) -> AsyncHook:
+    """`hook` as something to await. If it is a plain `def`, `on_thread` calls it."""
+    if is_async(hook):
+        return hook
 
-    The stages' limits bound how many there are. A thread cannot be killed, so a cancelled call is left to
-    finish by itself.
-    """
-
-    def __init__(self) -> None:
-        self._unlimited = anyio.CapacityLimiter(math.inf)
-
-    async def run(self, function: Callable[..., T], *args: Any) -> T:
-        return await anyio.to_thread.run_sync(
-            function, *args, abandon_on_cancel=True, limiter=self._unlimited
-        )
-
-    def adapt(self, hook: Callable[..., Any]) -> AsyncHook:
-        return hook if is_async(hook) else functools.partial(self.run_hook, hook)
-
-    async def run_hook(self, hook: Callable[..., Any], *args: Any) -> Any:
-        result = await self.run(hook, *args)
+    async def call(*args: Any) -> Any:
+        result = await on_thread(hook, *args)
         return await result if inspect.isawaitable(result) else result  # As from `lambda turn: ask(turn)`.
+
+    return call
 
 
 def is_async(hook: object) -> bool:

@@ -1,6 +1,5 @@
 """The recorder actor: it owns a run's files and totals, and passes each episode on once it is written."""
 
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from time import perf_counter
@@ -9,6 +8,7 @@ from typing import Any
 import anyio
 
 from actors.engine.crew import Crew
+from actors.engine.threads import Thread
 from actors.runs.resuming import Progress
 from actors.runs.summary import Summary
 from actors.runs.tally import Tally
@@ -35,7 +35,7 @@ class Recorder:
         self._meter = crew.meters["recorder"]
         self._caller = crew.meters["caller"]
         self._writer = RunWriter(plan.out) if plan.out is not None else None
-        self._one_call_at_a_time = threading.Lock()
+        self._thread: Thread | None = None
         self._submit, self._inbox = anyio.create_memory_object_stream[Queued](plan.limits.episodes)
         self._deliver, self._outbox = anyio.create_memory_object_stream[Queued](plan.limits.episodes)
 
@@ -110,6 +110,8 @@ class Recorder:
         else:
             with anyio.move_on_after(self._plan.limits.close_timeout, shield=True), suppress(OSError):
                 await self._on_thread(self._close_files, self._writer)
+        if self._thread is not None:
+            self._threads.give_back(self._thread)
         for end in (self._submit, self._inbox, self._deliver):
             end.close()
 
@@ -146,8 +148,6 @@ class Recorder:
         raise TimeoutError(f"a write took over {seconds:g} s (Limits.recorder_timeout)")
 
     async def _on_thread(self, call: Callable[..., Any], *args: Any) -> Any:
-        def after_any_abandoned_call() -> Any:
-            with self._one_call_at_a_time:
-                return call(*args)
-
-        return await self._threads.run(after_any_abandoned_call)
+        # Always the same thread, so that closing the files cannot overtake a write that timed out.
+        self._thread = self._thread or self._threads.borrow()
+        return await self._thread.call(call, *args)

@@ -112,10 +112,8 @@ class Runtime:
                 for run in list(self._runs):
                     await run.done.wait()
                 actors.cancel_scope.cancel()
-            stages.policy.close()
-            stages.scorer.close()
             with anyio.move_on_after(self.limits.close_timeout):
-                await stages.shared.aclose()
+                await stages.aclose()
 
 
 async def run_episodes(

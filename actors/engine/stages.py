@@ -9,9 +9,10 @@ from typing import Any, Generic, TypeVar
 import anyio
 from anyio.abc import TaskGroup
 
-from actors.engine.hooks import AsyncHook, Threads, contain
+from actors.engine.hooks import AsyncHook, contain
 from actors.engine.limits import Limits
 from actors.engine.slots import Slots
+from actors.engine.threads import Threads
 from actors.runs.pace import Meter
 from protocol.interfaces import Turn
 from protocol.records import Episode
@@ -152,3 +153,9 @@ class Stages:
         )
         self.threads = Threads()
         self.shared = Shared()
+
+    async def aclose(self) -> None:
+        self.policy.close()
+        self.scorer.close()
+        self.threads.close()
+        await self.shared.aclose()

@@ -7,7 +7,9 @@ from typing import Any
 
 from protocol.plain import as_text
 
-_SECRET = re.compile(r"(^|[_-])(api_?key|key|token|secret|password|authorization)$", re.IGNORECASE)
+_SECRET = re.compile(
+    r"(?i)^key$|(^|[_-])((api|access|secret|private)[_-]?key|token|secret|password|authorization)$"
+)
 _PLAIN = (str, int, float, bool, type(None))
 _ABSENT = object()
 
