@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV ?= .venv
+# Large downloads are kept outside the checkout, so that clones share them.
+CACHE ?= $(HOME)/.cache/episode-actors
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: run test test-all lint bench
+
+run: $(VENV)/.installed
+	$(BIN)/episodes run sokoban
+
+test: $(VENV)/.installed-test
+	$(BIN)/pytest -q
+
+test-all: test test-heavy
+
+.PHONY: test-heavy
+test-heavy: $(VENV)/.installed-test $(CACHE)/smollm2.gguf $(CACHE)/llama/bin/llama-server
+	EPISODES_TEST_CACHE=$(CACHE) $(BIN)/pytest -q -m heavy --timeout 600
+
+lint: $(VENV)/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.installed
+	$(BIN)/python -m bench
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e .
+	@touch $@
+
+$(VENV)/.installed-%: pyproject.toml | $(BIN)/python
+	$(INSTALL) -e '.[$*]'
+	@touch $@ $(VENV)/.installed
+
+$(CACHE)/smollm2.gguf: | $(BIN)/python
+	$(INSTALL) gguf huggingface_hub numpy
+	mkdir -p $(CACHE)
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python tools/smollm_gguf.py $@.part
+	mv $@.part $@
+
+$(CACHE)/llama/bin/llama-server:
+	@if command -v llama-server >/dev/null; then \
+		mkdir -p $(@D) && ln -sf "$$(command -v llama-server)" $@; \
+	elif command -v micromamba >/dev/null; then \
+		micromamba create --quiet --yes --prefix $(CACHE)/llama --override-channels -c conda-forge 'llama.cpp=*=cpu*'; \
+	else \
+		echo "The heavy tests need llama-server, or micromamba to install it; put either on PATH." >&2; exit 1; \
+	fi

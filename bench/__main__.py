@@ -1,0 +1,43 @@
+"""Runs the named scenarios, or else the default ones. Exits with 1 if a target is missed."""
+
+import argparse
+import importlib
+import json
+import platform
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+DEFAULT = ("cpu",)
+ON_REQUEST: tuple[str, ...] = ()
+"""These take minutes, or need extras."""
+
+
+def main() -> int:
+    known = (*DEFAULT, *ON_REQUEST)
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"any of {', '.join(known)}")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write every repeat's figures here")
+    options = parser.parse_args()
+    if unknown := set(options.scenarios) - set(known):
+        parser.error(f"there is no scenario {min(unknown)!r}; choose from {', '.join(known)}")
+    if options.repeats < 1:
+        parser.error("--repeats must be 1 or more")
+
+    results, all_met = {}, True
+    for name in options.scenarios or DEFAULT:
+        scenario = importlib.import_module(f"bench.{name}")
+        print(f"{name}: {(scenario.__doc__ or '').splitlines()[0]}", flush=True)
+        results[name] = figures = list[dict[str, object]]()
+        for figure in scenario.run(options.repeats):
+            print(f"  {figure}", flush=True)
+            figures.append(asdict(figure) | {"median": figure.median, "met": figure.met})
+            all_met &= figure.met
+    if options.json:
+        machine = {"python": platform.python_version(), "platform": platform.platform()}
+        options.json.write_text(json.dumps({**machine, "scenarios": results}, indent=2) + "\n")
+    return 0 if all_met else 1
+
+
+sys.exit(main())

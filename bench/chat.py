@@ -1,0 +1,91 @@
+"""The chat workload, played by the engine or by a bare aiohttp loop: 8 turns of 200 characters each way.
+
+python -m bench.chat engine|bare BASE_URL EPISODES IN_FLIGHT
+"""
+
+import asyncio
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import orjson
+
+from actors import ChatModel, ChatPolicy, Limits, Step, Task, run_episodes
+from actors.engine.runtime import block_on
+from bench.harness import allow_many_sockets
+
+TURNS = 8
+USER = ("The environment has looked at your move, and here is what it has to tell you. " * 3)[:200]
+
+
+class Chat:
+    """Pays 1 for each reply that has any text."""
+
+    def __init__(self, task: Task) -> None:
+        self._turns = 0
+
+    async def reset(self) -> list[dict[str, str]]:
+        return [{"role": "user", "content": USER}]
+
+    async def step(self, reply: dict[str, Any]) -> Step[list[dict[str, str]]]:
+        self._turns += 1
+        done = self._turns == TURNS
+        new = [] if done else [{"role": "user", "content": USER}]
+        return Step(new, reward=float(bool(reply["content"])), terminated=done)
+
+
+async def engine(base_url: str, episodes: int, in_flight: int, out: Path) -> float:
+    result = await run_episodes(
+        (Task(str(number)) for number in range(episodes)),
+        env=Chat,
+        policy=ChatPolicy(ChatModel("stand-in", base_url=base_url)),
+        limits=Limits(episodes=in_flight, policy=in_flight),
+        out=out,
+    )
+    return result.summary.reward.mean * result.summary.scored if result.summary.reward else 0
+
+
+async def bare(base_url: str, episodes: int, in_flight: int, out: Path) -> float:
+    """The floor: the same calls and a line for each episode, with no deadline, retry, check or meter."""
+    numbers, total = iter(range(episodes)), 0.0
+    url, headers = f"{base_url}/chat/completions", {"Content-Type": "application/json"}
+
+    async def play(session: aiohttp.ClientSession) -> None:
+        nonlocal total
+        for number in numbers:
+            messages, reward = [], 0.0
+            for _ in range(TURNS):
+                messages.append({"role": "user", "content": USER})
+                body = orjson.dumps({"model": "stand-in", "messages": messages})
+                async with session.post(url, data=body, headers=headers) as response:
+                    messages.append(orjson.loads(await response.read())["choices"][0]["message"])
+                reward += bool(messages[-1]["content"])
+            file.write(orjson.dumps({"task_id": number, "reward": reward, "messages": messages}) + b"\n")
+            total += reward
+
+    with (out / "episodes.jsonl").open("wb", buffering=0) as file:
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+            await asyncio.gather(*(play(session) for _ in range(in_flight)))
+    return total
+
+
+async def measure(contender: str, base_url: str, episodes: int, in_flight: int) -> dict[str, float]:
+    play = {"engine": engine, "bare": bare}[contender]
+    with tempfile.TemporaryDirectory() as warm_up, tempfile.TemporaryDirectory() as out:
+        await play(base_url, 1, 1, Path(warm_up))  # So that lazy imports are not on the clock.
+        began, cpu_before = time.perf_counter(), time.process_time()
+        reward = await play(base_url, episodes, in_flight, Path(out))
+        return {
+            "seconds": time.perf_counter() - began,
+            "cpu": time.process_time() - cpu_before,
+            "reward": reward,
+        }
+
+
+if __name__ == "__main__":
+    allow_many_sockets()
+    print(json.dumps(block_on(lambda: measure(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])))))
