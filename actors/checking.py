@@ -1,22 +1,41 @@
 """Checking a user's environment by playing it: its contract, its records and its determinism."""
 
 from collections.abc import AsyncIterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 from random import Random
 from typing import Any, Literal
 
+import anyio
+import anyio.to_thread
+
+from actors.engine.hooks import adapt
 from actors.engine.limits import Limits
+from actors.engine.plan import find_baseline
 from actors.engine.runtime import run_episodes
+from actors.envs.importing import describe_error
+from actors.runs.summary import plural
 from protocol.chat import is_messages
 from protocol.errors import RunStopped
-from protocol.interfaces import Decision, EnvFactory, Environment, Policy, Tasks, Turn
+from protocol.interfaces import Decision, EnvFactory, Environment, Policy, Prompt, Tasks, Turn
 from protocol.plain import as_text
 from protocol.records import Episode, Task
 
 CHECKED_TASKS = 3
 CHECKED_TURNS = 50
-_COMPARED = ("action", "observation", "reward", "terminated", "truncated", "info", "invalid")
+_COMPARED = ("invalid", "observation", "reward", "terminated", "truncated", "info")
+_LONGEST_WAIT_TO_START = 10.0
+_MADE_UP_TEXT = "I do not know."
+_PROMISES = {
+    "determinism": (
+        "the same seeds gave the same episodes",
+        "draw randomness from random.Random(task.seed), and keep nothing from one episode to the next",
+    ),
+    "isolation": (
+        "episodes played side by side were the same as alone",
+        "episodes share state; keep it on self, not in a class, a module or the global random generator",
+    ),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,31 +50,67 @@ class Finding:
 async def check_environment(
     env: Environment | EnvFactory, tasks: Tasks | None = None, *, policy: Policy | str | None = None
 ) -> list[Finding]:
-    """Plays the first few tasks one at a time, then all at once with the same seeds, and compares.
+    """Plays the first few tasks one at a time, then again, then side by side, and compares.
 
     Without `policy` it plays the `random` baseline or the first, or else actions made up to fit the prompt.
     """
     env = Environment.of(env)
-    chosen = await _first_tasks(tasks if tasks is not None else env.tasks)
+    try:
+        chosen = await _first_tasks(tasks if tasks is not None else env.tasks)
+    except Exception as error:
+        return [Finding("tasks", "failed", f"drawing a task failed: {describe_error(error)}")]
     if not chosen:
         return [Finding("tasks", "failed", "there are no tasks; give the environment at least one")]
     if policy is None:
         policy = "random" if "random" in env.baselines else next(iter(env.baselines), _improvise)
-
-    async def play(at_once: int) -> Sequence[Episode]:
-        limits = Limits(episodes=at_once)
-        return (
-            await run_episodes(chosen, env=env, policy=policy, limits=limits, max_turns=CHECKED_TURNS)
-        ).episodes
-
+    policy = find_baseline(env, policy) if isinstance(policy, str) else policy
     try:
-        first = await play(1)
-        findings = list(_contract(first))
-        if any(episode.error for episode in first):
-            return [*findings, Finding("determinism", "skipped", "mend the failure above first")]
-        return [*findings, _determinism(first, await play(CHECKED_TASKS))]
+        findings = await _play_and_compare(
+            replace(env, tasks=chosen, default_tasks=None, group_scorer=None), policy
+        )
     except RunStopped as stopped:
-        return [Finding("contract", "failed", str(stopped))]
+        findings = [Finding("contract", "failed", str(stopped))]
+    if env.group_scorer is not None:
+        findings.append(Finding("group scorer", "skipped", "it needs whole groups; try a short run with -k"))
+    return findings
+
+
+async def _play_and_compare(env: Environment, policy: Policy) -> list[Finding]:
+    async def play(player: Policy, at_once: int = 1, samples: int = 1) -> list[Episode]:
+        limits = Limits(episodes=at_once)
+        result = await run_episodes(
+            env=env, policy=player, limits=limits, samples=samples, max_turns=CHECKED_TURNS
+        )
+        return [episode for episode in result.episodes if episode.sample == 0]
+
+    first = await play(policy)
+    findings = list(_contract(first))
+    if any(episode.error for episode in first):
+        return [*findings, *(Finding(check, "skipped", "mend the failure first") for check in _PROMISES)]
+    findings.append(_compare("determinism", first, await play(policy)))
+    if findings[-1].outcome != "passed":
+        return [*findings, Finding("isolation", "skipped", "it needs determinism to pass first")]
+    crowd = 2 * len(first)  # Two samples, so that even a lone task has company.
+    return [*findings, _compare("isolation", first, await play(_Together(policy, crowd), crowd, samples=2))]
+
+
+class _Together:
+    """Holds back the first action until every episode is reset, or quick ones would never overlap."""
+
+    def __init__(self, policy: Policy, count: int) -> None:
+        self.oracle = getattr(policy, "oracle", False)
+        self._policy = adapt(policy, anyio.to_thread.run_sync)
+        self._missing = count
+        self._all_here = anyio.Event()
+
+    async def __call__(self, turn: Turn) -> Any:
+        if not turn.history:
+            self._missing -= 1
+            if not self._missing:
+                self._all_here.set()
+            with anyio.move_on_after(_LONGEST_WAIT_TO_START):
+                await self._all_here.wait()
+        return await self._policy(turn)
 
 
 async def _first_tasks(tasks: Tasks | None) -> list[Task]:
@@ -82,63 +137,69 @@ def _contract(episodes: Sequence[Episode]) -> Iterator[Finding]:
             )
             return
 
-    if steps := sum(step.invalid is None for episode in episodes for step in episode.steps):
-        yield Finding(
-            "contract", "passed", f"{len(episodes)} episodes and {steps} steps were played and scored"
-        )
+    if steps := _steps_played(episodes):
+        played = f"{plural(len(episodes), 'episode')} and {plural(steps, 'step')}"
+        yield Finding("contract", "passed", f"{played} were played and scored")
+        yield Finding("records", "passed", "every observation and action that came up can be recorded")
     else:
         yield Finding(
             "contract", "skipped", "reset() works, but no step was played; name a policy (--policy)"
         )
-    yield Finding("records", "passed", "every observation and action that came up can be recorded")
+        yield Finding("records", "skipped", "first observations can be recorded, but no step was played")
     troubles = (note for episode in episodes for note in episode.notes if "did not close" in note)
     if trouble := next(troubles, None):
         yield Finding("closing", "failed", trouble)
 
 
-def _determinism(first: Sequence[Episode], second: Sequence[Episode]) -> Finding:
+def _steps_played(episodes: Sequence[Episode]) -> int:
+    return sum(step.invalid is None for episode in episodes for step in episode.steps)
+
+
+def _compare(check: str, first: Sequence[Episode], second: Sequence[Episode]) -> Finding:
+    promise, remedy = _PROMISES[check]
+    doubt = None if _steps_played(first) else "first observations repeat, but no step was played"
     for one, other in zip(first, second, strict=True):
         for (what, before), (_, after) in zip_longest(_facts(one), _facts(other), fillvalue=("length", None)):
             if before == after:
                 continue
             if what.startswith("the action"):
-                return Finding(
-                    "determinism", "skipped", "the policy varies; name one that uses only turn.rng"
-                )
-            return Finding(
-                "determinism",
-                "failed",
-                f"task {one.task_id}: {what} was {as_text(before)!r:.120}, then {as_text(after)!r:.120}; "
-                "draw randomness from random.Random(task.seed), and share no state between episodes",
-            )
-    return Finding("determinism", "passed", "the same seeds gave the same episodes, alone and side by side")
+                doubt = "the policy varies; name one that uses only turn.rng (--policy)"
+                break
+            change = f"{what} was {as_text(before)!r:.120}, then {as_text(after)!r:.120}"
+            return Finding(check, "failed", f"task {one.task_id}: {change}; {remedy}")
+    return Finding(check, "skipped", doubt) if doubt else Finding(check, "passed", promise)
 
 
 def _facts(episode: Episode) -> Iterator[tuple[str, Any]]:
     yield "the failure", episode.error and episode.error.message
     yield "the first observation", episode.initial
     for number, step in enumerate(episode.steps, 1):
+        yield f"the action of step {number}", step.action if step.invalid is None else step.proposed
         for name in _COMPARED:
-            yield f"the {name} of step {number}", getattr(step, name)
+            yield f"`{name}` of step {number}", getattr(step, name)
     yield "the episode's reward", episode.reward
 
 
 async def _improvise(turn: Turn) -> Any:
     prompt = turn.prompt
-    if prompt is None or prompt.schema is None:
-        if prompt is None and turn.initial and is_messages(turn.initial):
-            return {"role": "assistant", "content": "I do not know."}
+    if prompt is None:
+        if turn.initial and is_messages(turn.initial):
+            return {"role": "assistant", "content": _MADE_UP_TEXT}
         return Decision(stop="no_policy")
-    is_model = hasattr(prompt.schema, "model_json_schema")
-    schema = prompt.schema.model_json_schema() if is_model else prompt.schema
     if prompt.show is not None:
         prompt.show(turn.observation)
     try:
-        arguments = _example(schema, schema, turn.rng)
-        arguments = prompt.schema.model_validate(arguments) if is_model else arguments
+        arguments = _made_up_arguments(prompt, turn.rng)
         return arguments if prompt.read is None else prompt.read(arguments)
     except ValueError as error:
         return Decision(invalid=str(error))
+
+
+def _made_up_arguments(prompt: Prompt, rng: Random) -> Any:
+    if hasattr(prompt.schema, "model_json_schema"):
+        schema = prompt.schema.model_json_schema()
+        return prompt.schema.model_validate(_example(schema, schema, rng))
+    return _MADE_UP_TEXT if prompt.schema is None else _example(prompt.schema, prompt.schema, rng)
 
 
 def _example(schema: dict[str, Any], root: dict[str, Any], rng: Random) -> Any:
@@ -150,7 +211,8 @@ def _example(schema: dict[str, Any], root: dict[str, Any], rng: Random) -> Any:
         return rng.choice(schema.get("enum") or [schema["const"]])
     match schema.get("type"):
         case "object":
-            return {key: _example(schema["properties"][key], root, rng) for key in schema.get("required", ())}
+            parts = schema.get("properties", {})
+            return {key: _example(parts.get(key, {}), root, rng) for key in schema.get("required", ())}
         case "array":
             return [_example(schema.get("items", {}), root, rng) for _ in range(schema.get("minItems") or 1)]
         case "integer" | "number":

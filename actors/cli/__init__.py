@@ -1,6 +1,6 @@
 """The `episodes` command."""
 
-import os
+import io
 import sys
 
 from cyclopts import App, CycloptsError
@@ -26,17 +26,16 @@ app.command(check)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # What the locale cannot show is spelled out, as on stderr.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        code = app(exit_on_error=False)
-        sys.stdout.flush()
-    except CycloptsError:  # It has printed what was wrong.
+        code = app(sys.argv[1:], exit_on_error=False, print_error=False) or Exit.OK
+    except CycloptsError as error:
+        complain(f"{str(error).strip()} See --help.")
         code = Exit.USAGE
-    except ActorsError as error:
+    except (ActorsError, OSError) as error:
         complain(str(error))
         code = Exit.USAGE if isinstance(error, ConfigError) else Exit.FAILED
     except KeyboardInterrupt:
         code = Exit.INTERRUPTED
-    except BrokenPipeError:  # As after `| head`. Without this, Python complains again as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = Exit.OK
     sys.exit(code)

@@ -1,11 +1,8 @@
 """`episodes check`."""
 
-import sys
-from contextlib import redirect_stdout
-
 from actors.checking import Finding, check_environment
 from actors.cli.options import EnvArgs, Switch, named_policy
-from actors.cli.process import set_up_process
+from actors.cli.process import set_up_process, stdout_kept_clean
 from actors.cli.terminal import Exit, print_json, print_rows
 from actors.engine.runtime import block_on
 from actors.envs.arguments import parse_pairs
@@ -14,6 +11,8 @@ from actors.envs.loading import load_environment
 
 def check(env: str, /, *, arg: EnvArgs = None, policy: str | None = None, json: Switch = False) -> int:
     """Check that an environment keeps its contract, can be recorded and is deterministic.
+
+    Exits with 1 if a check failed. One that could not be made is reported as skipped.
 
     Parameters
     ----------
@@ -32,7 +31,7 @@ def check(env: str, /, *, arg: EnvArgs = None, policy: str | None = None, json: 
         loaded = await load_environment(env, parse_pairs(arg or [], "-a"))
         return await check_environment(loaded, policy=named_policy(loaded, policy) if policy else None)
 
-    with redirect_stdout(sys.stderr):
+    with stdout_kept_clean():
         findings = block_on(find)
     if json:
         print_json(findings)

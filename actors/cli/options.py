@@ -8,7 +8,7 @@ from cyclopts import Parameter
 from actors.engine.limits import Limits
 from actors.engine.plan import find_baseline
 from actors.envs.arguments import parse_pairs
-from actors.envs.importing import import_reference, names_code
+from actors.envs.importing import describe_error, import_reference, names_code
 from actors.models.chat_model import ChatModel
 from actors.policies.chat import ActionMode, ChatPolicy
 from protocol.errors import ConfigError
@@ -109,7 +109,14 @@ def named_policy(env: Environment, name: str) -> Policy:
         return find_baseline(env, name)
     module, found = import_reference(name)
     policy: Any = getattr(module, "policy", None) if found is None else found
+    if isinstance(policy, type):
+        try:
+            policy = policy()
+        except Exception as error:
+            raise ConfigError(
+                f"cannot make the policy {name}: {describe_error(error)}; name a function or an instance"
+            ) from error
     if not callable(policy):
         raise ConfigError(f"{name} names no policy; write FILE.py:FUNCTION")
-    chosen: Policy = policy() if isinstance(policy, type) else policy
+    chosen: Policy = policy
     return chosen

@@ -1,27 +1,29 @@
 """What the command, unlike the library, may set for the whole process."""
 
+import asyncio
 import logging
+import os
 import resource
 import signal
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Literal
 
 import anyio
 
-from actors.cli.terminal import inert
-from protocol.errors import ActorsError
+from actors.cli.terminal import say
 
 LogLevel = Literal["off", "debug", "info", "warning", "error"]
 _ENOUGH_FILES = 65_536
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _CurrentStderr(logging.Handler):
     """Looks stderr up for each line, because the live display replaces it to keep lines above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(inert(self.format(record)), file=sys.stderr)
+        say(self.format(record), to_stderr=True)
 
 
 def set_up_process(log_level: LogLevel) -> None:
@@ -41,27 +43,42 @@ def set_up_process(log_level: LogLevel) -> None:
             )
 
 
+@contextmanager
+def stdout_kept_clean() -> Iterator[None]:
+    """Sends to stderr what users' code prints, and what its C libraries and child processes do."""
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)
+
+
 async def until_signalled(work: Callable[[], Awaitable[None]]) -> int | None:
     """Runs `work`. Ctrl-C or SIGTERM cancels it and is returned; a second one kills the process."""
     received: int | None = None
-    failure: ActorsError | None = None
+    loop, scope = asyncio.get_running_loop(), anyio.CancelScope()
 
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+    def stop() -> None:
+        say("Stopping. Press Ctrl-C again to quit at once.", to_stderr=True)
+        scope.cancel()
 
-        async def cancel_on_signal() -> None:
-            nonlocal received
-            received = await anext(signals)
-            for number in (signal.SIGINT, signal.SIGTERM):
-                signal.signal(number, signal.SIG_DFL)
-            tasks.cancel_scope.cancel()
+    # Not the loop's own handler: the second signal must work even while a hook blocks the loop.
+    def on_signal(number: int, _frame: object) -> None:
+        nonlocal received
+        received = number
+        for each in _STOP_SIGNALS:
+            signal.signal(each, signal.SIG_DFL)
+        loop.call_soon_threadsafe(stop)
 
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(cancel_on_signal)
-            try:
-                await work()
-            except ActorsError as error:  # Raised here, it would leave inside an exception group.
-                failure = error
-            tasks.cancel_scope.cancel()
-    if failure is not None:
-        raise failure
+    before = {number: signal.signal(number, on_signal) for number in _STOP_SIGNALS}
+    try:
+        with scope:
+            await work()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
     return received

@@ -22,16 +22,17 @@ _SHOWN_STAGES = ("episodes", "env", "policy", "scorer", "recorder")
 
 async def show_progress(run: EpisodeStream) -> None:
     """Runs until it is cancelled."""
-    if not sys.stderr.isatty():
+    console = Console(stderr=True)
+    if not sys.stderr.isatty() or console.is_dumb_terminal:
         for line in itertools.count(1):
             await anyio.sleep(min(line * _LINE_SECONDS, _LONGEST_SILENCE))
             summary = run.summary
             loads = ", ".join(f"{name} {load}" for name, _, _, load in _loads(summary))
             say(f"{_headline(summary, run.expected)} | {loads}", to_stderr=True)
-    console = Console(stderr=True)
     with Live(
         console=console, auto_refresh=False, transient=True, redirect_stdout=sys.stdout.isatty()
     ) as live:
+        console.show_cursor()  # A killed process could not bring it back.
         while True:
             live.update(_frame(run.summary, run.expected), refresh=True)
             await anyio.sleep(_FRAME_SECONDS)

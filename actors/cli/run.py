@@ -1,12 +1,12 @@
 """`episodes run`."""
 
+import os.path
 import re
-import shlex
+import secrets
 import sys
 import time
-from contextlib import nullcontext, redirect_stdout
+from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Annotated
 
@@ -14,15 +14,16 @@ import anyio
 from cyclopts import Parameter
 
 from actors.cli.options import EnvArgs, LimitOptions, ModelOptions, Switch, named_policy
-from actors.cli.process import LogLevel, set_up_process, until_signalled
+from actors.cli.process import LogLevel, set_up_process, stdout_kept_clean, until_signalled
 from actors.cli.progress import show_progress
 from actors.cli.show import print_summary
-from actors.cli.terminal import Exit, complain, say
+from actors.cli.terminal import Exit, command, complain, say
 from actors.engine.plan import RunOptions
 from actors.engine.run import EpisodeStream
 from actors.engine.runtime import Runtime, block_on
 from actors.envs.arguments import parse_pairs
 from actors.envs.loading import load_environment
+from actors.runs.summary import plural
 from protocol.errors import ConfigError, RunStopped
 from protocol.interfaces import Environment, Policy
 
@@ -31,6 +32,7 @@ from protocol.interfaces import Environment, Policy
 class _Outcome:
     run: EpisodeStream | None = None
     stopped: RunStopped | None = None
+    first_failed: str | None = None
 
 
 def run(
@@ -56,8 +58,8 @@ def run(
 ) -> int:
     """Play an environment's tasks, record them, and sum them up.
 
-    Exits with 0 if no episode failed, 1 if some did, 2 for bad input, 3 if the run stopped early, and 130
-    on Ctrl-C.
+    Exits with 0 if no episode failed, 1 if some did, 2 for bad input, 3 if the run stopped early, 130 on
+    Ctrl-C and 143 on SIGTERM.
 
     Parameters
     ----------
@@ -97,6 +99,7 @@ def run(
     model_policy = model.policy()
     if resume and out is None:
         raise ConfigError("--resume needs the run's directory; add --out DIR")
+    out = out and Path(os.path.expanduser(out))  # noqa: PTH111 - shells leave the ~ of --out=~/x alone.
     outcome = _Outcome()
 
     async def play() -> None:
@@ -119,28 +122,32 @@ def run(
             Runtime(limits.limits(samples)) as runtime,
             runtime.stream(env=loaded, policy=player, **options) as outcome.run,
         ):
-            earlier = outcome.run.summary.episodes
-            kept = f", which has {earlier:,} already" if resume else ""
-            say(f"Playing {loaded.name} with {name}; episodes go to {directory}{kept}", to_stderr=True)
-            outcome.stopped = await _follow(outcome.run)
+            say(f"Playing {loaded.name} with {name}; episodes go to {directory}", to_stderr=True)
+            if resume:
+                say(_resuming(outcome.run.summary.episodes), to_stderr=True)
+            await _follow(outcome.run, outcome)
 
-    # With --json, what an environment prints must not get into the JSON.
-    with redirect_stdout(sys.stderr) if json else nullcontext():
+    with stdout_kept_clean() if json else nullcontext():
         signal_number = block_on(lambda: until_signalled(play))
     return _report(outcome, signal_number, named_out=out is not None, as_json=json)
 
 
-async def _follow(run: EpisodeStream) -> RunStopped | None:
-    stopped = None
+def _resuming(kept: int) -> str:
+    if kept:
+        return f"Resuming after {plural(kept, 'episode')}"
+    return "It holds no episode to keep, so the run starts from the beginning"
+
+
+async def _follow(run: EpisodeStream, outcome: _Outcome) -> None:
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(show_progress, run)
         try:
-            async for _ in run:
-                pass
+            async for episode in run:
+                if episode.error and not outcome.first_failed:
+                    outcome.first_failed = f"{episode.task_id}#{episode.sample}"
         except RunStopped as error:
-            stopped = error
+            outcome.stopped = error
         tasks.cancel_scope.cancel()
-    return stopped
 
 
 def _choose_policy(
@@ -160,9 +167,8 @@ def _choose_policy(
 
 def _new_directory(env_name: str) -> Path:
     name = re.sub(r"\W+", "-", env_name.replace(".py", "")).strip("-")
-    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    candidates = (Path("runs", stem if number == 1 else f"{stem}-{number}") for number in count(1))
-    return next(path for path in candidates if not path.exists())
+    # The random part keeps apart the runs of a sweep, which start in the same second.
+    return Path("runs", f"{name:.80}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
 def _report(outcome: _Outcome, signal_number: int | None, *, named_out: bool, as_json: bool) -> int:
@@ -171,19 +177,32 @@ def _report(outcome: _Outcome, signal_number: int | None, *, named_out: bool, as
     summary = outcome.run.summary
     print_summary(summary, outcome.run.path, as_json=as_json)
 
-    words = ["episodes", *(word for word in sys.argv[1:] if word not in ("--resume", "--retry-failed"))]
-    again = shlex.join([*words, *(() if named_out else ("--out", str(outcome.run.path))), "--resume"])
+    path = str(outcome.run.path)
+    again = ["--resume"] if named_out else ["--out", path, "--resume"]
     if outcome.stopped is not None:
         complain(f"the run stopped: {outcome.stopped}")
-        say(f"To go on once that is mended:\n  {again} --retry-failed", to_stderr=True)
+        _suggest("To go on once that is mended", _this_command(*again, "--retry-failed"))
         return Exit.STOPPED
     if summary.status == "interrupted":
-        say(f"Interrupted. What finished is kept. To go on:\n  {again}", to_stderr=True)
+        _suggest("Interrupted. What finished is kept. To go on", _this_command(*again))
         return 128 + (signal_number or 0)
     if summary.failed:
-        say(f"To do the failed episodes again:\n  {again} --retry-failed", to_stderr=True)
+        if outcome.first_failed:
+            dashes = ["--"] if outcome.first_failed.startswith("-") else []
+            _suggest("To read a failed episode", command("show", path, *dashes, outcome.first_failed))
+        _suggest("To do the failed episodes again", _this_command(*again, "--retry-failed"))
         return Exit.FAILED
     if not summary.episodes:
         complain("the environment gave no tasks, so nothing was played")
         return Exit.FAILED
     return Exit.OK
+
+
+def _suggest(purpose: str, line: str) -> None:
+    say(f"{purpose}:\n  {line}", to_stderr=True)
+
+
+def _this_command(*flags: str) -> str:
+    words = [word for word in sys.argv[1:] if word.partition("=")[0] not in ("--resume", "--retry-failed")]
+    end = words.index("--") if "--" in words else len(words)
+    return command(*words[:end], *flags, *words[end:])

@@ -7,8 +7,8 @@ from pathlib import Path
 from actors.cli.options import Switch
 from actors.cli.terminal import print_json, print_rows, say
 from actors.cli.transcript import transcript
-from actors.runs.files import EPISODES, read_header
-from actors.runs.reading import RecordedEpisodes, open_run
+from actors.runs.files import EPISODES, HEADER, read_header
+from actors.runs.reading import open_run
 from actors.runs.summary import Summary, plural
 from protocol.errors import ConfigError
 from protocol.plain import as_text
@@ -27,20 +27,21 @@ def show(run: Path, episode: str | None = None, /, *, json: Switch = False) -> N
     json
         Print the summary or the episode's record as JSON.
     """
-    directory = run.parent if run.is_file() and run.name in (EPISODES, "run.json") else run
-    header = read_header(directory)
+    directory = run.parent if run.is_file() and run.name in (EPISODES, HEADER) else run
+    if not (directory / HEADER).exists() and (inside := sorted(directory.glob(f"*/{HEADER}"))):
+        raise ConfigError(f"{directory} is a folder of runs; name one, such as {inside[-1].parent}")
+    header, result = read_header(directory), open_run(directory)
     if episode is not None:
-        found = find_episode(RecordedEpisodes(directory), episode)
+        found = find_episode(result.episodes, episode)
         print_json(found) if json else say("\n".join(transcript(found)))
         return
-    summary = open_run(directory).summary
     settings = header.settings
     about = [
         ("environment", _with_settings({"name": settings["env"], **settings["args"]})),
         ("policy", _with_settings(settings["policy"])),
         ("status", ": ".join(filter(None, (header.status, header.stopped_because)))),
     ]
-    print_summary(summary, directory, as_json=json, about=about)
+    print_summary(result.summary, directory, as_json=json, about=about)
 
 
 def print_summary(

@@ -1,10 +1,15 @@
 """Writing to a terminal. Users' and models' text stays text: never markup, never an escape sequence."""
 
+import os
 import re
+import shlex
+import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
 
 from rich.console import Console
 from rich.table import Table
@@ -29,9 +34,8 @@ def inert(text: str) -> str:
 
 
 def say(text: str = "", *, to_stderr: bool = False) -> None:
-    stream = sys.stderr if to_stderr else sys.stdout
-    encoding = stream.encoding or "utf-8"
-    print(inert(text).encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    with _writing(sys.stderr if to_stderr else sys.stdout) as stream:
+        print(inert(text), file=stream)
 
 
 def complain(text: str) -> None:
@@ -39,7 +43,8 @@ def complain(text: str) -> None:
 
 
 def print_json(value: Any) -> None:
-    sys.stdout.buffer.write(dumps(value) + b"\n")
+    with _writing(sys.stdout) as stream:
+        stream.buffer.write(dumps(value) + b"\n")
 
 
 def print_rows(rows: Iterable[tuple[str, str]]) -> None:
@@ -48,7 +53,7 @@ def print_rows(rows: Iterable[tuple[str, str]]) -> None:
     if not sys.stdout.isatty():
         width = max(len(label) for label, _ in rows)
         for label, text in rows:
-            say(f"{label:<{width}}  {text}".rstrip())
+            say(f"{label:<{width}}  {text}".rstrip().replace("\n", "\n  " + " " * width))
         return
     table = Table.grid(padding=(0, 2))
     table.add_column(no_wrap=True)
@@ -58,3 +63,31 @@ def print_rows(rows: Iterable[tuple[str, str]]) -> None:
             Text(inert(label), _LABEL_STYLES.get(label.partition(" ")[0], "bold")), Text(inert(text))
         )
     Console().print(table)
+
+
+def command(*words: str) -> str:
+    """A call of this program, started as it was this time, that a shell reads back exactly."""
+    program = Path(sys.argv[0])
+    if program.name == "__main__.py":
+        start = [sys.executable, "-m", "actors"]
+    else:
+        start = [program.name if shutil.which(program.name) == sys.argv[0] else sys.argv[0]]
+    return " ".join(map(_quoted, [*start, *words]))
+
+
+def _quoted(word: str) -> str:
+    encoding = sys.stderr.encoding or "utf-8"
+    if word.isprintable() and word.encode(encoding, "replace").decode(encoding) == word:
+        return shlex.quote(word)
+    spelled = (chr(b) if 32 <= b < 127 and b not in b"'\\" else f"\\{b:03o}" for b in os.fsencode(word))
+    return f"$'{''.join(spelled)}'"
+
+
+@contextmanager
+def _writing(stream: TextIO) -> Iterator[TextIO]:
+    """A reader that has left, as `| head` does, neither stops a run nor changes its exit code."""
+    try:
+        yield stream
+        stream.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -60,16 +60,26 @@ def _outcome(episode: Episode) -> Iterator[str]:
 
 def _value(label: str, value: Any) -> Iterator[str]:
     messages = [value] if isinstance(value, dict) else value
-    if is_messages(messages):
+    if messages and is_messages(messages) and all(map(_is_chat, messages)):
         for message in messages:
             yield from _labelled(as_text(message["role"]), _message_text(message))
-    elif isinstance(value, dict):
+    elif isinstance(value, dict) and value:
         # Text of several lines, such as a board, needs lines of its own to be legible.
         pictures = {key: item for key, item in value.items() if isinstance(item, str) and "\n" in item}
         rest = ", ".join(f"{key}={_short(item)}" for key, item in value.items() if key not in pictures)
         yield from _labelled(label, "\n".join([*pictures.values(), rest]))
     elif value is not None:
         yield from _labelled(label, value)
+
+
+def _is_chat(message: Message) -> bool:
+    """A game's observation may have a `role` too, and must not lose its other fields to that."""
+    calls = message.get("tool_calls") or []
+    return (
+        ("content" in message or bool(calls))
+        and isinstance(calls, list)
+        and all(isinstance(call, dict) and isinstance(call.get("function"), dict) for call in calls)
+    )
 
 
 def _short(value: Any) -> str:
@@ -79,7 +89,7 @@ def _short(value: Any) -> str:
 def _message_text(message: Message) -> str:
     lines = [as_text(message["content"])] if message.get("content") else []
     for call in message.get("tool_calls") or ():
-        function = call.get("function", {})
+        function = call["function"]
         lines.append(f"{function.get('name')}({as_text(function.get('arguments'))})")
     return "\n".join(lines)
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from protocol.errors import ConfigError
 
+_WRITTEN_AS_JSON = {"list_type": '["a", "b"]', "tuple_type": "[1, 2]", "dict_type": '{"a": 1}'}
+
 
 class Typed(str):
     """A value typed on the command line, which may stand for a number, a list or the text itself."""
@@ -43,7 +45,7 @@ def fit_arguments(
     """`args` checked against `function`, whose first `skip` parameters are not theirs to fill."""
     try:
         signature = inspect.signature(function, eval_str=True)
-    except (NameError, AttributeError):  # An annotation that only a type checker can see.
+    except Exception:  # An annotation that only a type checker can see.
         signature = inspect.signature(function)
     parameters = list(signature.parameters.values())[skip:]
     named = {p.name: p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
@@ -74,4 +76,8 @@ def _convert(name: str, value: Any, parameter: inspect.Parameter | None) -> Any:
     except PydanticUserError:  # A type that pydantic does not know.
         return guess
     except ValidationError as error:
-        raise ConfigError(f"{name}={value!r:.80} will not do: {error.errors()[0]['msg'].lower()}") from None
+        fault = error.errors()[0]
+        why = fault["msg"][0].lower() + fault["msg"][1:]
+        if isinstance(value, Typed) and fault["type"] in _WRITTEN_AS_JSON:
+            why += f"""; write it as JSON, such as -a '{name}={_WRITTEN_AS_JSON[fault["type"]]}'"""
+        raise ConfigError(f"{name}={value!r:.80} will not do: {why}") from None

@@ -2,9 +2,11 @@
 
 import hashlib
 import importlib
-import importlib.util
+import os.path
 import re
 import sys
+import sysconfig
+import threading
 import traceback
 from pathlib import Path
 from types import ModuleType
@@ -13,7 +15,9 @@ from typing import Any
 from protocol.errors import ConfigError, explain
 
 _REFERENCE = re.compile(r"(?P<place>.+?)(?::(?P<name>[^\W\d][\w.]*))?")
+_IMPORTS_PROTOCOL = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*(?:from|import) +protocol\b", re.MULTILINE)
 _OUR_PACKAGES = ("actors", "protocol")
+_IMPORTING: dict[str, threading.RLock] = {}  # A second load of a file must not get its half-made module.
 
 
 def names_code(reference: str) -> bool:
@@ -25,57 +29,67 @@ def import_reference(reference: str) -> tuple[ModuleType, Any]:
     match = _REFERENCE.fullmatch(reference)
     place, name = (match["place"], match["name"]) if match else (reference, None)
     is_file = place.endswith(".py")
-    folder = Path(place).expanduser().resolve().parent if is_file else Path.cwd()
-    if is_file and not Path(place).expanduser().is_file():
+    path = Path(os.path.expanduser(place)).resolve()  # noqa: PTH111 - Path's raises for an unknown user.
+    folder = path.parent if is_file else Path.cwd()
+    if is_file and not path.is_file():
         raise ConfigError(f"there is no file {place}; check the path")
     if str(folder) not in sys.path:
         sys.path.append(str(folder))  # Last, so that a user's `random.py` cannot replace the library's.
     try:
-        module = (
-            _import_file(Path(place).expanduser().resolve()) if is_file else importlib.import_module(place)
-        )
+        module = _import_file(path) if is_file else importlib.import_module(place)
     except (Exception, SystemExit) as error:
-        raise ConfigError(f"cannot import {place}: {describe_error(error)}{_clash(folder)}") from error
+        clash = _clash(folder, str(error))
+        raise ConfigError(f"cannot import {place}: {clash or describe_error(error)}") from error
+    # `import protocol` succeeds, with ours, and would fail only in the middle of an episode.
+    if (clash := _clash(folder, "protocol")) and _imports_protocol(module, folder):
+        raise ConfigError(f"cannot import {place}: {clash}")
 
     found: Any = None if name is None else module
     for part in name.split(".") if name else ():
         if not hasattr(found, part):
-            raise ConfigError(f"{place} has nothing called {name!r}; check the name after the colon")
+            remedy = (not is_file and _clash(folder, place)) or "check the name after the colon"
+            raise ConfigError(f"{place} has nothing called {name!r}; {remedy}")
         found = getattr(found, part)
     return module, found
 
 
 def describe_error(error: BaseException) -> str:
     """An error in a user's code, with the line that raised it in place of a traceback."""
-    ours = str(Path(__file__).parent)
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((ours, "<")) and "importlib" not in frame.filename
-    ]
+    libraries = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), f"{Path(__file__).parents[1]}/")
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if not frame.filename.startswith((*libraries, "<"))]
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
     return explain(error) + where
 
 
 def _import_file(path: Path) -> ModuleType:
-    # Named by its path: two files called env.py must not be taken for each other.
-    name = f"{path.stem.replace('.', '_')}_{hashlib.blake2b(bytes(path), digest_size=4).hexdigest()}"
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
-    return module
+    # Named by path and content: two files called env.py stay apart, an edited file is read afresh, and
+    # an environment and a policy from one file share its classes.
+    source = path.read_bytes()
+    digest = hashlib.blake2b(bytes(path) + source, digest_size=6).hexdigest()
+    name = f"{path.stem.replace('.', '_')}_{digest}"
+    with _IMPORTING.setdefault(name, threading.RLock()):
+        if name not in sys.modules:
+            module = sys.modules[name] = ModuleType(name)
+            module.__file__ = str(path)
+            try:
+                exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+            except BaseException:
+                del sys.modules[name]
+                raise
+        return sys.modules[name]
 
 
-def _clash(folder: Path) -> str:
+def _imports_protocol(module: ModuleType, folder: Path) -> bool:
+    path = Path(getattr(module, "__file__", None) or "")
+    return path.is_relative_to(folder) and bool(_IMPORTS_PROTOCOL.search(path.read_bytes()))
+
+
+def _clash(folder: Path, mention: str) -> str | None:
+    """What to say if `folder` has a module by the name of one of ours, and `mention` has that name."""
     for package in _OUR_PACKAGES:
         ours = Path(sys.modules[package].__file__ or "").resolve()
         for theirs in (folder / f"{package}.py", folder / package / "__init__.py"):
-            if theirs.is_file() and theirs != ours:
-                return f". {theirs} has the name of episode-actors' own `{package}` package; rename it"
-    return ""
+            if re.search(rf"(^|'){package}\b", mention) and theirs.is_file() and theirs != ours:
+                return f"{theirs} has the name of episode-actors' own `{package}` package; rename it"
+    return None

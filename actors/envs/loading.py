@@ -5,13 +5,18 @@ import importlib
 import inspect
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import anyio.to_thread
+import anyio
+import anyio.from_thread
+import anyio.lowlevel
 
 from actors.envs.arguments import fit_arguments
 from actors.envs.importing import describe_error, import_reference, names_code
@@ -41,7 +46,7 @@ async def load_environment(
     name = os.fspath(reference).strip()
     name = name.lower() if name.lower() in BUILT_IN else name
     try:
-        loaded, fitted = await anyio.to_thread.run_sync(_load, name, args or {}, abandon_on_cancel=True)
+        loaded, fitted = await _on_a_daemon_thread(lambda: _load(name, args or {}))
         if inspect.isawaitable(loaded):
             loaded = await loaded
     except ActorsError:
@@ -61,12 +66,31 @@ def built_in_loader(name: str) -> Callable[..., Environment]:
     return loader
 
 
+async def _on_a_daemon_thread(function: Callable[[], Any]) -> Any:
+    """Python would not exit while one of anyio's threads was in the middle of a long import or download."""
+    outcome, done, loop = Future[Any](), anyio.Event(), anyio.lowlevel.current_token()
+
+    def call() -> None:
+        try:
+            outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+        with suppress(RuntimeError):  # The caller was cancelled, and its loop is gone.
+            anyio.from_thread.run_sync(done.set, token=loop)
+
+    threading.Thread(target=call, name="loading an environment", daemon=True).start()
+    await done.wait()
+    return outcome.result()
+
+
 def _load(name: str, args: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     if name in BUILT_IN:
         found: Any = built_in_loader(name)
     elif names_code(name):
         module, found = import_reference(name)
         found = _only_environment(module, name) if found is None else found
+    elif Path(f"{name}.py").is_file():
+        raise ConfigError(f"there is no environment called {name!r}; for the file, write {name}.py")
     else:
         raise ConfigError(
             f"there is no environment called {name!r}; name one of {', '.join(BUILT_IN)}, "
@@ -77,7 +101,12 @@ def _load(name: str, args: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
         return found, fit_arguments(lambda: None, args, name)
     if not callable(found):
         raise ConfigError(f"{name} is {found!r:.80}; name a function, an environment class or an Environment")
-    if not _is_environment_class(found) and not _takes_a_task(found):
+    if not _takes_a_task(found):
+        if _is_environment_class(found):
+            raise ConfigError(
+                f"{found.__name__} is made once for each episode and is handed its task; "
+                "begin its constructor with `def __init__(self, task)`"
+            )
         fitted = fit_arguments(found, args, name)
         return found(**fitted), fitted
     fitted = fit_arguments(found, args, name, skip=1)
@@ -112,7 +141,11 @@ def _is_environment_class(value: Any) -> bool:
 
 def _takes_a_task(function: Callable[..., Any]) -> bool:
     first = next(iter(inspect.signature(function).parameters.values()), None)
-    return first is not None and first.name == "task" and first.default is first.empty
+    if first is None or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+        return False
+    named, required = first.name == "task", first.default is first.empty
+    # A loader's `task="addition"` is an argument, and so is a constructor's `size=3`.
+    return (named or required) if _is_environment_class(function) else (named and required)
 
 
 def _short(name: str) -> str:
