@@ -16,8 +16,8 @@ test: $(VENV)/.installed-test
 test-all: test test-heavy
 
 .PHONY: test-heavy
-test-heavy: $(VENV)/.installed-test $(CACHE)/smollm2.gguf $(CACHE)/llama/bin/llama-server
-	EPISODES_TEST_CACHE=$(CACHE) $(BIN)/pytest -q -m heavy --timeout 600
+test-heavy: $(VENV)/.installed-test-heavy $(CACHE)/smollm2.gguf $(CACHE)/llama/bin/llama-server
+	HF_HUB_DISABLE_TELEMETRY=1 EPISODES_TEST_CACHE=$(CACHE) $(BIN)/pytest -q -m heavy --timeout 600
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -3,18 +3,17 @@
 import argparse
 import importlib
 import json
+import pkgutil
 import platform
 import sys
 from dataclasses import asdict
 from pathlib import Path
 
-DEFAULT = ("cpu",)
-ON_REQUEST: tuple[str, ...] = ()
-"""These take minutes, or need extras."""
+from bench import scenarios
 
 
 def main() -> int:
-    known = (*DEFAULT, *ON_REQUEST)
+    known = [module.name for module in pkgutil.iter_modules(scenarios.__path__)]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"any of {', '.join(known)}")
     parser.add_argument("--repeats", type=int, default=5)
@@ -26,8 +25,11 @@ def main() -> int:
         parser.error("--repeats must be 1 or more")
 
     results, all_met = {}, True
-    for name in options.scenarios or DEFAULT:
-        scenario = importlib.import_module(f"bench.{name}")
+    for name in options.scenarios or known:
+        scenario = importlib.import_module(f"bench.scenarios.{name}")
+        if getattr(scenario, "ON_REQUEST", False) and not options.scenarios:
+            print(f"{name}: not run unless named")
+            continue
         print(f"{name}: {(scenario.__doc__ or '').splitlines()[0]}", flush=True)
         results[name] = figures = list[dict[str, object]]()
         for figure in scenario.run(options.repeats):

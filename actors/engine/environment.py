@@ -18,6 +18,7 @@ from actors.engine.tasks import Drawn, derive_seed
 from protocol.chat import ModelCall
 from protocol.errors import InvalidAction, explain
 from protocol.interfaces import Seat, Turn
+from protocol.live import LiveStep
 from protocol.logs import log
 from protocol.plain import plain, safe_text
 from protocol.records import Episode, Failure, StepRecord, stop_for
@@ -96,6 +97,8 @@ class EnvironmentActor:
         seat = Seat(task.id, self._sample, derive_seed(plan.seed, task.id, self._sample), plan.env.prompt)
         seat.initial, seat.target = self._initial, task.target if plan.policy_is_oracle else None
         invalid_in_a_row = 0
+        if plan.on_step is not None:
+            self._announce(plan.on_step, self._initial, None)
 
         while len(steps) < plan.max_turns:
             started = time.time()
@@ -116,6 +119,8 @@ class EnvironmentActor:
             step = record_step(decision, outcome, site.calls, started, decided)
             self._share_token_prefixes(site.take_calls())
             steps.append(step)
+            if plan.on_step is not None:
+                self._announce(plan.on_step, step.observation, step)
 
             if step.terminated or step.truncated:
                 return "terminated" if step.terminated else "truncated"
@@ -149,6 +154,14 @@ class EnvironmentActor:
                 trouble = safe_text(explain(contain(error)))
         self._notes.append(f"the environment did not close: {trouble}")
         log(logging.WARNING, "close_failed", self._site, stage="env", error=trouble)
+
+    def _announce(
+        self, on_step: Callable[[LiveStep], None], observation: Any, step: StepRecord | None
+    ) -> None:
+        try:
+            on_step(LiveStep(self._drawn.record.id, self._sample, len(self._steps), observation, step))
+        except Exception as error:  # An onlooker's mistake is no reason to lose the episode.
+            log(logging.WARNING, "on_step_failed", self._site, error=explain(error))
 
     def _share_token_prefixes(self, calls: Sequence[ModelCall]) -> None:
         """A prompt repeats the conversation so far. Kept whole, its ids would grow a record quadratically."""

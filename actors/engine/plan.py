@@ -1,15 +1,17 @@
 """A run's settings, checked before any work starts."""
 
 import os
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypedDict
 
+from actors.engine.hooks import is_async
 from actors.engine.limits import Limits, require_count
 from actors.runs.settings import describe, redacted
 from protocol.errors import ConfigError, ContractError
 from protocol.interfaces import EnvFactory, Environment, GroupScorer, Policy, Scorer, Tasks
+from protocol.live import LiveStep
 from protocol.plain import plain
 
 
@@ -33,6 +35,8 @@ class RunOptions(TypedDict, total=False):
     """Further tries for an episode whose play or scoring raised or timed out."""
     max_failures: float | None
     """Stops the run past this many failed episodes or, if between 0 and 1, past this share of them."""
+    on_step: Callable[[LiveStep], None] | None
+    """Told of each reset and step as it happens. It is called on the loop, so it must not block."""
     out: str | os.PathLike[str] | None
     """The run directory. Without one nothing is written."""
     resume: bool
@@ -56,6 +60,7 @@ class Plan:
     max_invalid: int = 3
     retries: int = 0
     max_failures: float | None = None
+    on_step: Callable[[LiveStep], None] | None = None
     out: Path | None = None
     resume: bool = False
     retry_failed: bool = False
@@ -97,6 +102,8 @@ class Plan:
         for name, hook in hooks.items():
             if not callable(hook) and (hook is not None or name == "policy"):
                 raise ConfigError(f"{name} must be callable, not {hook!r:.80}")
+        if self.on_step is not None and is_async(self.on_step):
+            raise ConfigError("on_step is not awaited; make it a plain def that puts the step on a queue")
         for name in ("samples", "max_turns", "max_invalid"):
             require_count(name, getattr(self, name), least=1)
         require_count("retries", self.retries, least=0)

@@ -43,6 +43,7 @@ class Run:
         self.plan = plan
         self.done = anyio.Event()
         self._crew = Crew(plan, stages)
+        self.meters = self._crew.meters
         self._recorder = Recorder(self._crew)
         self._window = Slots(plan.limits.episodes)
         self._window_meter = Meter(plan.limits.episodes)

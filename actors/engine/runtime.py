@@ -5,15 +5,18 @@ import importlib.util
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Self, TypeVar, Unpack
 
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
+from actors.engine.crew import new_meters
 from actors.engine.limits import Limits
 from actors.engine.plan import Plan, RunOptions
 from actors.engine.run import EpisodeStream, Run
 from actors.engine.stages import Stages
+from actors.runs.pace import Meter
 from actors.runs.reading import RecordedEpisodes, RunResult
 from protocol.errors import ConfigError, RunStopped
 from protocol.interfaces import EnvFactory, Environment, Policy, Tasks
@@ -32,6 +35,7 @@ class Runtime:
         self.limits = limits or Limits()
         self._open: tuple[Stages, TaskGroup] | None = None
         self._runs: set[Run] = set()
+        self._past_load = new_meters(self.limits)
 
     async def __aenter__(self) -> Self:
         if self._open is not None:
@@ -61,9 +65,7 @@ class Runtime:
         **options: Unpack[RunOptions],
     ) -> AsyncIterator[EpisodeStream]:
         """Starts a run. Leaving the block cancels what is in play, and returns once that has let go."""
-        if self._open is None:
-            raise ConfigError("this Runtime is not open; use it inside `async with Runtime() as runtime:`")
-        stages, actors = self._open
+        stages, actors = self._opened()
         run = Run(Plan.build(tasks, env, policy, self.limits, options), stages)
         self._runs.add(run)
         try:
@@ -76,6 +78,8 @@ class Runtime:
                 await run.leave()
         finally:
             self._runs.remove(run)
+            for name, meter in run.meters.items():
+                self._past_load[name].add(replace(meter, active=0, queued=0))
 
     async def run(
         self,
@@ -96,6 +100,19 @@ class Runtime:
                 stopped.result = _result(episodes, kept)
                 raise
         return _result(episodes, kept)
+
+    def meters(self) -> dict[str, Meter]:
+        """Each stage's load, summed over all runs, past and present. `peak` is the highest of any one run."""
+        total = {name: replace(meter) for name, meter in self._past_load.items()}
+        for run in self._runs:
+            for name, meter in run.meters.items():
+                total[name].add(meter)
+        return total
+
+    def _opened(self) -> tuple[Stages, TaskGroup]:
+        if self._open is None:
+            raise ConfigError("this Runtime is not open; use it inside `async with Runtime() as runtime:`")
+        return self._open
 
     async def _serve(self, task_status: TaskStatus[None]) -> None:
         # Shielded, because runs need their actors while they wind down, even if the host was cancelled.

@@ -18,6 +18,14 @@ class Meter:
     busy: float = 0.0
     waited: float = 0.0
 
+    def add(self, other: "Meter") -> None:
+        self.active += other.active
+        self.queued += other.queued
+        self.peak = max(self.peak, other.peak)
+        self.calls += other.calls
+        self.busy += other.busy
+        self.waited += other.waited
+
 
 @dataclass(frozen=True, slots=True)
 class Bottleneck:

@@ -43,6 +43,25 @@ async def test_an_episode_records_each_step_in_causal_order():
     assert [episode.started, *times, episode.ended] == sorted([episode.started, *times, episode.ended])
 
 
+async def test_an_onlooker_sees_each_step_and_cannot_spoil_it():
+    seen = []
+
+    def on_step(live):
+        seen.append((live.task_id, live.number, live.observation, live.step and live.step.action))
+        raise OSError("the screen is off")
+
+    result = await run_episodes(tasks(1), env=Walk, policy=one, on_step=on_step)
+    assert (seen, result.summary.scored) == ([("0", 0, 2, None), ("0", 1, 1, 1), ("0", 2, 0, 1)], 1)
+
+
+async def test_a_runtimes_meters_add_up_its_runs():
+    async with Runtime() as runtime:
+        for count in (2, 3):
+            await runtime.run(tasks(count), env=Walk, policy=one)
+        policy = runtime.meters()["policy"]
+    assert (policy.calls, policy.active, policy.limit) == (10, 0, 64)
+
+
 async def test_tasks_may_come_from_an_async_iterable():
     async def source():
         for task in tasks(3):
