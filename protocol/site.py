@@ -1,5 +1,6 @@
 """Where a hook is running. A model client finds its episode here, so users pass nothing along by hand."""
 
+import threading
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
@@ -19,6 +20,12 @@ class Shared:
 
     def __init__(self) -> None:
         self._resources: dict[type, Any] = {}
+        self._thread = threading.get_ident()
+
+    @property
+    def is_at_hand(self) -> bool:
+        """False on a hook's thread, where the hook may have started an event loop of its own."""
+        return threading.get_ident() == self._thread
 
     def get(self, kind: type[ResourceT]) -> ResourceT:
         resource: ResourceT | None = self._resources.get(kind)

@@ -1,15 +1,17 @@
 """`episodes check`."""
 
 from actors.checking import Finding, check_environment
-from actors.cli.options import EnvArgs, Switch, named_policy
+from actors.cli.env_options import EnvOptions
+from actors.cli.options import Switch
+from actors.cli.policy_options import named_policy
 from actors.cli.process import set_up_process, stdout_kept_clean
 from actors.cli.terminal import Exit, print_json, print_rows
 from actors.engine.runtime import block_on
-from actors.envs.arguments import parse_pairs
-from actors.envs.loading import load_environment
 
 
-def check(env: str, /, *, arg: EnvArgs = None, policy: str | None = None, json: Switch = False) -> int:
+def check(
+    env: str, /, *, policy: str | None = None, json: Switch = False, loading: EnvOptions = EnvOptions()
+) -> int:
     """Check that an environment keeps its contract, can be recorded and is deterministic.
 
     Exits with 1 if a check failed. One that could not be made is reported as skipped.
@@ -18,8 +20,6 @@ def check(env: str, /, *, arg: EnvArgs = None, policy: str | None = None, json: 
     ----------
     env
         A built-in name, a file.py or a module:factory.
-    arg
-        KEY=VALUE for the environment. Repeat it for more.
     policy
         Who plays. By default one of the environment's own, or actions made up to fit its prompt.
     json
@@ -28,7 +28,7 @@ def check(env: str, /, *, arg: EnvArgs = None, policy: str | None = None, json: 
     set_up_process("off")
 
     async def find() -> list[Finding]:
-        loaded = await load_environment(env, parse_pairs(arg or [], "-a"))
+        loaded = await loading.load(env)
         return await check_environment(loaded, policy=named_policy(loaded, policy) if policy else None)
 
     with stdout_kept_clean():

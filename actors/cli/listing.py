@@ -5,7 +5,7 @@ from typing import Any
 
 from actors.cli.options import Switch
 from actors.cli.terminal import print_json, print_rows
-from actors.envs.loading import BUILT_IN, built_in_loader
+from actors.envs.built_in import BUILT_IN, built_in_loader
 
 
 def list_environments(*, json: Switch = False) -> None:

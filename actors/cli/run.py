@@ -13,7 +13,10 @@ from typing import Annotated
 import anyio
 from cyclopts import Parameter
 
-from actors.cli.options import EnvArgs, LimitOptions, ModelOptions, Switch, named_policy
+from actors.cli.env_options import EnvOptions
+from actors.cli.limit_options import LimitOptions
+from actors.cli.options import Switch
+from actors.cli.policy_options import ModelOptions, choose_policy
 from actors.cli.process import LogLevel, set_up_process, stdout_kept_clean, until_signalled
 from actors.cli.progress import show_progress
 from actors.cli.show import print_summary
@@ -21,11 +24,8 @@ from actors.cli.terminal import Exit, command, complain, say
 from actors.engine.plan import RunOptions
 from actors.engine.run import EpisodeStream
 from actors.engine.runtime import Runtime, block_on
-from actors.envs.arguments import parse_pairs
-from actors.envs.loading import load_environment
 from actors.runs.summary import plural
 from protocol.errors import ConfigError, RunStopped
-from protocol.interfaces import Environment, Policy
 
 
 @dataclass
@@ -39,7 +39,6 @@ def run(
     env: str,
     /,
     *,
-    arg: EnvArgs = None,
     policy: str | None = None,
     tasks: Annotated[int | None, Parameter(name=["--tasks", "-n"])] = None,
     samples: Annotated[int, Parameter(name=["--samples", "-k"])] = 1,
@@ -53,6 +52,7 @@ def run(
     max_invalid: int = 3,
     json: Switch = False,
     log_level: LogLevel = "off",
+    loading: EnvOptions = EnvOptions(),
     model: ModelOptions = ModelOptions(),
     limits: LimitOptions = LimitOptions(),
 ) -> int:
@@ -65,8 +65,6 @@ def run(
     ----------
     env
         A built-in name (see `episodes list`), a file.py or a module:factory.
-    arg
-        KEY=VALUE for the environment. Repeat it for more.
     policy
         One of the environment's policies (by default its first), or your own as file.py:name.
     tasks
@@ -95,16 +93,14 @@ def run(
         Log events to stderr.
     """
     set_up_process(log_level)
-    args = parse_pairs(arg or [], "-a")
-    model_policy = model.policy()
     if resume and out is None:
         raise ConfigError("--resume needs the run's directory; add --out DIR")
     out = out and Path(os.path.expanduser(out))  # noqa: PTH111 - shells leave the ~ of --out=~/x alone.
     outcome = _Outcome()
 
     async def play() -> None:
-        loaded = await load_environment(env, args)
-        name, player = _choose_policy(loaded, policy, model_policy, model.model)
+        loaded = await loading.load(env)
+        name, player = choose_policy(loaded, policy, model)
         directory = out or _new_directory(loaded.name)
         options = RunOptions(
             samples=samples,
@@ -148,21 +144,6 @@ async def _follow(run: EpisodeStream, outcome: _Outcome) -> None:
         except RunStopped as error:
             outcome.stopped = error
         tasks.cancel_scope.cancel()
-
-
-def _choose_policy(
-    env: Environment, name: str | None, model_policy: Policy | None, model_name: str | None
-) -> tuple[str, Policy]:
-    if model_policy is not None:
-        if name is not None:
-            raise ConfigError(f"--policy {name} and --model both say who plays; keep one")
-        return str(model_name), model_policy
-    name = name or next(iter(env.baselines), None)
-    if name is None:
-        raise ConfigError(
-            f"{env.name} has no policy of its own; add --model NAME --base-url URL, or --policy file.py:name"
-        )
-    return f"the {name} policy", named_policy(env, name)
 
 
 def _new_directory(env_name: str) -> Path:

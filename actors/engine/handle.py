@@ -4,7 +4,7 @@ import inspect
 from typing import Any
 
 from actors.engine.hooks import AsyncHook, adapt, is_async
-from actors.engine.threads import Thread, Threads
+from actors.threads import Thread, Threads
 from protocol.errors import ContractError
 from protocol.interfaces import EnvFactory
 from protocol.records import Task

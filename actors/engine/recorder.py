@@ -8,11 +8,11 @@ from typing import Any
 import anyio
 
 from actors.engine.crew import Crew
-from actors.engine.threads import Thread
 from actors.runs.resuming import Progress
 from actors.runs.summary import Summary
 from actors.runs.tally import Tally
 from actors.runs.writing import RunWriter
+from actors.threads import Thread
 from protocol.errors import ConfigError
 from protocol.plain import dumps
 from protocol.records import Episode

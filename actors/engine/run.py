@@ -120,7 +120,7 @@ class Run:
         tally, earlier = self._recorder.tally, self._earlier_spend
         seconds, cpu_seconds = perf_counter() - self._began, time.process_time() - self._cpu_before
         stages = {name: replace(meter) for name, meter in self._crew.meters.items()}
-        episodes, calls = tally.episodes - self._earlier_episodes, tally.spend.calls - earlier.calls
+        episodes, calls = tally.finished - self._earlier_episodes, tally.spend.calls - earlier.calls
         refused = tally.spend.refused_requests - earlier.refused_requests
         refused_share = refused / max(1, tally.spend.requests - earlier.requests)
         bottleneck = find_bottleneck(stages, seconds, cpu_seconds, refused_share)
@@ -131,7 +131,7 @@ class Run:
 
     def _start_clock(self) -> None:
         self._began, self._cpu_before = perf_counter(), time.process_time()
-        self._earlier_episodes = self._recorder.tally.episodes
+        self._earlier_episodes = self._recorder.tally.finished
         self._earlier_spend = replace(self._recorder.tally.spend)
 
     async def _vet_tasks(self) -> None:

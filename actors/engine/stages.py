@@ -12,8 +12,8 @@ from anyio.abc import TaskGroup
 from actors.engine.hooks import AsyncHook, contain
 from actors.engine.limits import Limits
 from actors.engine.slots import Slots
-from actors.engine.threads import Threads
 from actors.runs.pace import Meter
+from actors.threads import Threads
 from protocol.interfaces import Turn
 from protocol.records import Episode
 from protocol.site import Shared, Site, current_site

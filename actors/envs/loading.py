@@ -1,30 +1,23 @@
 """From a name, a file or a module to an `Environment`."""
 
 import functools
-import importlib
 import inspect
 import itertools
 import os
-import threading
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-import anyio
-import anyio.from_thread
-import anyio.lowlevel
-
 from actors.envs.arguments import fit_arguments
+from actors.envs.built_in import BUILT_IN, built_in_loader
 from actors.envs.importing import describe_error, import_reference, names_code
+from actors.threads import on_a_thread
 from protocol.errors import ActorsError, ConfigError
 from protocol.interfaces import Environment
 from protocol.records import Task
 
-BUILT_IN = {"sokoban": "actors.envs.sokoban"}
 DEFAULT_NUMBERED_TASKS = 10
 
 
@@ -46,7 +39,7 @@ async def load_environment(
     name = os.fspath(reference).strip()
     name = name.lower() if name.lower() in BUILT_IN else name
     try:
-        loaded, fitted = await _on_a_daemon_thread(lambda: _load(name, args or {}))
+        loaded, fitted = await on_a_thread(_load, name, args or {})
         if inspect.isawaitable(loaded):
             loaded = await loaded
     except ActorsError:
@@ -59,28 +52,6 @@ async def load_environment(
     if env.tasks is None:
         env = replace(env, tasks=NumberedTasks(), default_tasks=env.default_tasks or DEFAULT_NUMBERED_TASKS)
     return replace(env, name=env.name or _short(name), args=fitted)
-
-
-def built_in_loader(name: str) -> Callable[..., Environment]:
-    loader: Callable[..., Environment] = importlib.import_module(BUILT_IN[name]).load_environment
-    return loader
-
-
-async def _on_a_daemon_thread(function: Callable[[], Any]) -> Any:
-    """Python would not exit while one of anyio's threads was in the middle of a long import or download."""
-    outcome, done, loop = Future[Any](), anyio.Event(), anyio.lowlevel.current_token()
-
-    def call() -> None:
-        try:
-            outcome.set_result(function())
-        except BaseException as error:
-            outcome.set_exception(error)
-        with suppress(RuntimeError):  # The caller was cancelled, and its loop is gone.
-            anyio.from_thread.run_sync(done.set, token=loop)
-
-    threading.Thread(target=call, name="loading an environment", daemon=True).start()
-    await done.wait()
-    return outcome.result()
 
 
 def _load(name: str, args: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:

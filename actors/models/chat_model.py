@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Self
 
-import anyio.to_thread
-
 from actors.models.endpoint import Endpoint
+from actors.threads import on_a_thread
 from protocol.chat import Message, ModelCall, Reply
 from protocol.errors import ConfigError
 from protocol.site import Shared, current_site
@@ -71,22 +70,22 @@ class ChatModel:
         Raises `ContextOverflow` if the messages do not fit, and `ModelError` if retries did not help.
         """
         request = {"model": self._endpoint.model, "messages": messages, **self._params, **params}
-        client = self._client or await anyio.to_thread.run_sync(self._make_client)
+        client = self._client or await on_a_thread(self._make_client)
         call = ModelCall(self._endpoint.model)
         pool = self._own_pool
         if (site := current_site.get()) is not None:
             call.stage, pool = site.stage, site.shared
             site.calls.append(call)  # Now, so that a call that fails or is cancelled is accounted for too.
-        if pool is not None:
+        if pool is not None and pool.is_at_hand:
             return await client.call(pool, request, call)
         async with aclosing(Shared()) as pool:
             return await client.call(pool, request, call)
 
     async def _ignores_tools(self) -> bool:
         """Whether the server says that it would silently ignore `tools`. For ChatPolicy, inside a run."""
-        client = self._client or await anyio.to_thread.run_sync(self._make_client)
+        client = self._client or await on_a_thread(self._make_client)
         site = current_site.get()
-        return site is not None and await client.ignores_tools(site.shared)
+        return site is not None and site.shared.is_at_hand and await client.ignores_tools(site.shared)
 
     def _make_client(self) -> "Client":
         """Blocks, once: it imports aiohttp and reads certificates."""

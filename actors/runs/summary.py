@@ -126,6 +126,8 @@ def _estimate(estimate: Estimate, form: str, unit: str = "episode") -> str:
         basis += f" of {plural(estimate.tasks, 'task')}"
     if estimate.low is None or estimate.high is None:
         return f"{estimate.mean:{form}}  ({basis}; one task gives no interval)"
+    if estimate.low == estimate.high:  # "1 to 1" would claim a certainty that a few equal values do not give.
+        return f"{estimate.mean:{form}}  ({basis}; the tasks do not differ, so there is no interval)"
     return f"{estimate.mean:{form}}  (95% interval {estimate.low:{form}} to {estimate.high:{form}}; {basis})"
 
 

@@ -63,6 +63,10 @@ class Tally:
         self._failures: dict[str, StageFailures] = {}
         self._first_invalid = ""
 
+    @property
+    def finished(self) -> int:
+        return self.episodes - self._stops["cancelled"]
+
     def add(self, episode: Episode) -> None:
         self.episodes += 1
         self._stops[episode.stop] += 1

@@ -7,7 +7,7 @@ import pytest
 
 from actors import Episode, Limits, Runtime, Step, run_episodes
 from actors.runs.writing import RunWriter
-from tests.toys import CountedTasks, Gate, ThreadGate, Walk, lines, one, tasks, walk
+from tests.toys import CountedTasks, Gate, ThreadGate, Walk, one, tasks, walk
 
 pytestmark = pytest.mark.anyio
 
@@ -85,7 +85,7 @@ async def test_a_stalled_recorder_stops_admission_and_the_caller_sees_nothing_un
 
     async def read(run):
         async for episode in run:
-            assert episode.task_id in {line["task_id"] for line in lines(tmp_path)}
+            assert f'"task_id":"{episode.task_id}"' in (tmp_path / "episodes.jsonl").read_text()
             seen.append(episode)
 
     async with (

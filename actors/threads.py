@@ -6,7 +6,7 @@ import queue
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -93,6 +93,12 @@ class Threads:
     def close(self) -> None:
         while self._idle:
             self._idle.pop().retire()
+
+
+async def on_a_thread(function: Callable[..., T], *args: Any) -> T:
+    """One long call, such as an import or a download. anyio's threads would hold up the process's exit."""
+    with closing(Threads()) as threads:
+        return await threads.call(function, *args)
 
 
 def _context_for_a_thread() -> contextvars.Context:

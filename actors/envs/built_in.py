@@ -1,0 +1,13 @@
+"""The environments that go by a bare name. Each is imported only when it is asked for."""
+
+import importlib
+from collections.abc import Callable
+
+from protocol.interfaces import Environment
+
+BUILT_IN = {"sokoban": "actors.envs.sokoban"}
+
+
+def built_in_loader(name: str) -> Callable[..., Environment]:
+    loader: Callable[..., Environment] = importlib.import_module(BUILT_IN[name]).load_environment
+    return loader
