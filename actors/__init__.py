@@ -9,10 +9,12 @@ if not hasattr(_protocol, "IS_EPISODE_ACTORS"):
     )
 
 from actors.checking import Finding, check_environment
+from actors.engine.budgets import Budget, Price
 from actors.engine.limits import Limits
 from actors.engine.run import EpisodeStream
 from actors.engine.runtime import Runtime, run_episodes, run_episodes_sync
 from actors.envs.loading import load_environment
+from actors.isolation import isolated_env, isolated_scorer
 from actors.models.chat_model import ChatModel
 from actors.policies.chat import ChatPolicy
 from actors.policies.scripted import ScriptedPolicy
@@ -34,6 +36,7 @@ from protocol.records import Episode, StepRecord, Task
 
 __all__ = [
     "ActorsError",
+    "Budget",
     "ChatModel",
     "ChatPolicy",
     "ConfigError",
@@ -47,6 +50,7 @@ __all__ = [
     "InvalidAction",
     "Limits",
     "ModelError",
+    "Price",
     "Prompt",
     "Reply",
     "RunResult",
@@ -61,6 +65,8 @@ __all__ = [
     "Turn",
     "__version__",
     "check_environment",
+    "isolated_env",
+    "isolated_scorer",
     "load_environment",
     "open_run",
     "run_episodes",

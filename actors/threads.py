@@ -50,6 +50,10 @@ class Thread:
         result: T = job.result
         return result
 
+    def post(self, function: Callable[[], object]) -> None:
+        """A call that nobody waits for."""
+        self._jobs.put(_Job(function, (), contextvars.Context()))
+
     def retire(self) -> None:
         """The thread ends once it has made the calls that it was given."""
         self._jobs.put(None)
@@ -71,11 +75,11 @@ class Threads:
     def __init__(self) -> None:
         loop: Any = anyio.lowlevel.current_token().native_token
         on_asyncio = isinstance(loop, asyncio.AbstractEventLoop)
-        self._call_on_loop = loop.call_soon_threadsafe if on_asyncio else loop.run_sync_soon
+        self.call_on_loop = loop.call_soon_threadsafe if on_asyncio else loop.run_sync_soon
         self._idle: list[Thread] = []
 
     def borrow(self) -> Thread:
-        return self._idle.pop() if self._idle else Thread(self._call_on_loop)
+        return self._idle.pop() if self._idle else Thread(self.call_on_loop)
 
     def give_back(self, thread: Thread) -> None:
         if thread.abandoned:

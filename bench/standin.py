@@ -44,7 +44,7 @@ class Model:
         self._delay = delay
         self._reply = response(_COMPLETION)
 
-    def answer(self, body: bytes, transport: asyncio.Transport) -> None:
+    def answer(self, head: bytes, body: bytes, transport: asyncio.Transport) -> None:
         self.calls += 1
         self.send(transport, self._reply)
 
@@ -81,7 +81,7 @@ class _Connection(asyncio.Protocol):
         if head.startswith(b"GET"):
             self._transport.write(response(self._model.statistics()))
         else:
-            self._model.answer(body, self._transport)
+            self._model.answer(head, body, self._transport)
 
 
 def serve(model: Model) -> None:

@@ -1,7 +1,7 @@
 """Chat messages, and the record of one model call."""
 
-from dataclasses import dataclass, field
-from typing import Any, TypeGuard
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeGuard
 
 Message = dict[str, Any]
 """An OpenAI-style message: `role`, `content`, and `tool_calls` or `tool_call_id` where they apply."""
@@ -42,6 +42,9 @@ class ModelCall:
     """Parameters that the endpoint refused, and that this call therefore went without."""
     finish_reason: str | None = None
     usage: Usage | None = None
+    cost: float | None = None
+    journal: Literal["kept", "replayed"] | None = None
+    """Whether the reply went into the journal, or came out of it."""
     reasoning: str | None = None
     tokens: list[str] | None = None
     logprobs: list[float | None] | None = None
@@ -50,6 +53,44 @@ class ModelCall:
     prompt_token_ids: list[int] | None = None
     prompt_prefix: int = 0
     """How many leading prompt ids are left out because the previous call's ids begin the same way."""
+
+    def without_tokens(self) -> "ModelCall":
+        """For a call whose reply is not used: only what it cost is worth keeping."""
+        return replace(
+            self,
+            tokens=None,
+            logprobs=None,
+            top_logprobs=None,
+            token_ids=None,
+            prompt_token_ids=None,
+            prompt_prefix=0,
+        )
+
+
+class TokenChain:
+    """A prompt repeats the conversation so far. Stored whole, its ids would grow a record quadratically."""
+
+    __slots__ = ("_previous",)
+
+    def __init__(self) -> None:
+        self._previous: list[int] = []
+
+    def shortened(self, call: ModelCall) -> ModelCall:
+        """`call` without the prompt ids that it shares with the call before it."""
+        if (prompt := call.prompt_token_ids) is None:
+            return call
+        previous, shared = self._previous, len(self._previous)
+        if prompt[:shared] != previous:
+            differences = (i for i, (a, b) in enumerate(zip(previous, prompt, strict=False)) if a != b)
+            shared = next(differences, len(prompt))
+        self._previous = prompt + (call.token_ids or [])
+        return replace(call, prompt_prefix=shared, prompt_token_ids=prompt[shared:])
+
+    def whole_prompt(self, call: ModelCall) -> list[int]:
+        """The reverse, for the same calls in the same order."""
+        prompt = self._previous[: call.prompt_prefix] + (call.prompt_token_ids or [])
+        self._previous = prompt + (call.token_ids or [])
+        return prompt
 
 
 @dataclass(frozen=True, slots=True)

@@ -159,6 +159,8 @@ class Environment:
     prompt: Prompt | None = None
     baselines: Mapping[str, Policy] = field(default_factory=dict)
     """Policies that need no model, by name. The command line plays the first unless told."""
+    replayable: bool = True
+    """False for one with side effects: an episode that is resumed or retried is then played anew."""
     name: str = ""
     args: Mapping[str, Any] = field(default_factory=dict)
     """What it was loaded with. A run records these and resumes only with the same."""
@@ -168,5 +170,5 @@ class Environment:
         """A bare class may carry `tasks`, `scorer`, `prompt` and the rest as class attributes."""
         if isinstance(env, Environment):
             return env
-        parts = ("tasks", "default_tasks", "scorer", "group_scorer", "prompt", "baselines")
+        parts = ("tasks", "default_tasks", "scorer", "group_scorer", "prompt", "baselines", "replayable")
         return cls(factory=env, **{part: getattr(env, part) for part in parts if hasattr(env, part)})

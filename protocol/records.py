@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from protocol.chat import Message, ModelCall
+from protocol.chat import Message, ModelCall, TokenChain
 
 Source = Literal["native", "fallback", "guardrail"]
 Stop = Literal["terminated", "truncated", "invalid", "error", "cancelled"]
@@ -89,6 +89,11 @@ class Episode:
     calls: Sequence[ModelCall] = ()
     """Model calls that belong to no step: a scorer's, a failed one, or those of an earlier try."""
 
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether it was cut short by its run's end, so that a resume takes it up again."""
+        return self.stop == "cancelled" or (self.error is not None and self.error.fatal)
+
     def model_calls(self) -> Iterator[ModelCall]:
         """Every model call that this episode paid for."""
         for step in self.steps:
@@ -97,13 +102,11 @@ class Episode:
 
     def token_sequences(self) -> Iterator[tuple[list[int], ModelCall]]:
         """Each step's calls that have the server's prompt ids, with those ids made whole again."""
-        previous: list[int] = []
+        chain = TokenChain()
         for step in self.steps:
             for call in step.calls:
                 if call.prompt_token_ids is not None:
-                    prompt = previous[: call.prompt_prefix] + call.prompt_token_ids
-                    yield prompt, call
-                    previous = prompt + (call.token_ids or [])
+                    yield chain.whole_prompt(call), call
 
 
 def stop_for(ending: str) -> Stop:

@@ -1,11 +1,14 @@
 """Where a hook is running. A model client finds its episode here, so users pass nothing along by hand."""
 
 import threading
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from protocol.chat import ModelCall
+from protocol.chat import ModelCall, Reply
+
+Ask = Callable[[ModelCall], Awaitable[Reply]]
 
 
 class Resource(Protocol):
@@ -18,13 +21,13 @@ ResourceT = TypeVar("ResourceT", bound=Resource)
 class Shared:
     """What all the runs of one runtime share, such as a connection pool: made on first use, closed once."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, lends: bool = True) -> None:
         self._resources: dict[type, Any] = {}
-        self._thread = threading.get_ident()
+        self._thread = threading.get_ident() if lends else None
 
     @property
     def is_at_hand(self) -> bool:
-        """False on a hook's thread, where the hook may have started an event loop of its own."""
+        """False on a hook's thread or in its process, where it may have started an event loop of its own."""
         return threading.get_ident() == self._thread
 
     def get(self, kind: type[ResourceT]) -> ResourceT:
@@ -48,10 +51,34 @@ class Site:
     stage: str = "env"
     calls: list[ModelCall] = field(default_factory=list)
     """Model calls that no record has claimed yet."""
+    notes: list[str] = field(default_factory=list)
+    """Remarks for the episode's record."""
+
+    async def call_model(self, request: Mapping[str, Any], call: ModelCall, ask: Ask) -> Reply:
+        """The engine's own sites also journal the call and hold it to the run's budget."""
+        call.stage = self.stage
+        self.calls.append(call)
+        return await ask(call)
+
+    def adopt(self, calls: list[ModelCall]) -> None:
+        """Takes on calls that were made for this episode in another process."""
+        for call in calls:
+            call.stage = self.stage
+        self.calls += calls
 
     def take_calls(self) -> list[ModelCall]:
         calls, self.calls = self.calls, []
         return calls
 
+    def take_notes(self) -> list[str]:
+        notes, self.notes = self.notes, []
+        return notes
+
 
 current_site: ContextVar[Site | None] = ContextVar("current_site", default=None)
+
+
+def call_model(model: str, request: Mapping[str, Any], ask: Ask) -> Awaitable[Reply]:
+    """Every model client's calls go through here. `request` is all that decides the reply."""
+    site, call = current_site.get(), ModelCall(model)
+    return ask(call) if site is None else site.call_model(request, call, ask)

@@ -1,12 +1,17 @@
 """Small environments, policies and gates that many tests share."""
 
+import itertools
 import json
+import random
 import threading
 
 import anyio
 import anyio.lowlevel
 
 from actors import Step, Task
+from actors.models.replies import make_reply
+from protocol.chat import Usage
+from protocol.site import call_model
 
 
 class Walk:
@@ -105,3 +110,38 @@ def essence(episode):
     """All of an episode that must not depend on timing."""
     steps = [(step.action, step.observation, step.reward, step.source) for step in episode.steps]
     return episode.task, episode.sample, episode.stop, episode.reward, episode.initial, steps
+
+
+class Parrot:
+    """A model with no server. It numbers its replies, so no reply is ever given twice."""
+
+    def __init__(self, before=None, usage=Usage(10, 2)):  # noqa: B008
+        self.asked, self._before, self._usage = [], before, usage
+        self._numbers = itertools.count(random.randrange(10**9))
+
+    async def complete(self, messages, **params):
+        async def ask(call):
+            if self._before is not None:
+                await self._before(messages)
+            self.asked.append(messages[-1]["content"])
+            call.usage, call.prompt_token_ids, call.token_ids = self._usage, list(range(len(messages))), [-1]
+            return make_reply(call, str(next(self._numbers)))
+
+        return await call_model("parrot", {"messages": messages, **params}, ask)
+
+
+class Talk:
+    """A chat of `task.input` turns, whose messages say which task and turn they are."""
+
+    def __init__(self, task):
+        self.task, self.turn = task, 0
+
+    async def reset(self):
+        return self.say()
+
+    async def step(self, reply):
+        self.turn += 1
+        return Step(self.say(), reward=1, terminated=self.turn == self.task.input)
+
+    def say(self):
+        return [{"role": "user", "content": f"{self.task.id}.{self.turn}"}]

@@ -13,6 +13,7 @@ from typing import Literal
 import anyio
 
 from actors.cli.terminal import say
+from actors.engine.watch import WATCH_LOG
 
 LogLevel = Literal["off", "debug", "info", "warning", "error"]
 _ENOUGH_FILES = 65_536
@@ -26,10 +27,11 @@ class _CurrentStderr(logging.Handler):
         say(self.format(record), to_stderr=True)
 
 
-def set_up_process(log_level: LogLevel) -> None:
+def set_up_process(log_level: LogLevel | None) -> None:
     logger = logging.getLogger("actors")
     logger.propagate = False
-    logger.setLevel(logging.CRITICAL if log_level == "off" else log_level.upper())
+    logger.setLevel(logging.CRITICAL if log_level in ("off", None) else str(log_level).upper())
+    logging.getLogger(WATCH_LOG).setLevel(logging.WARNING if log_level is None else logging.NOTSET)
     handler = _CurrentStderr()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     logger.handlers = [handler]

@@ -6,13 +6,14 @@ import secrets
 import sys
 import time
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import anyio
 from cyclopts import Parameter
 
+from actors.cli.budget_options import BudgetOptions
 from actors.cli.env_options import EnvOptions
 from actors.cli.limit_options import LimitOptions
 from actors.cli.options import Switch
@@ -24,8 +25,10 @@ from actors.cli.terminal import Exit, command, complain, say
 from actors.engine.plan import RunOptions
 from actors.engine.run import EpisodeStream
 from actors.engine.runtime import Runtime, block_on
+from actors.isolation import isolated_env, isolated_scorer
 from actors.runs.summary import plural
 from protocol.errors import ConfigError, RunStopped
+from protocol.interfaces import Environment
 
 
 @dataclass
@@ -50,11 +53,14 @@ def run(
     max_failures: float | None = None,
     max_turns: int = 10_000,
     max_invalid: int = 3,
+    isolate: Literal["env", "scorer", "all"] | None = None,
+    journal: Annotated[bool, Parameter(show_default=False)] = True,
     json: Switch = False,
-    log_level: LogLevel = "off",
+    log_level: LogLevel | None = None,
     loading: EnvOptions = EnvOptions(),
     model: ModelOptions = ModelOptions(),
     limits: LimitOptions = LimitOptions(),
+    budgets: BudgetOptions = BudgetOptions(),
 ) -> int:
     """Play an environment's tasks, record them, and sum them up.
 
@@ -87,10 +93,14 @@ def run(
         Truncate an episode after so many steps.
     max_invalid
         End an episode after so many unusable replies in a row.
+    isolate
+        Put environments or scorers in worker processes, where a hang can be killed and a crash is contained.
+    journal
+        Keep unfinished episodes' model replies, so that a resume need not pay for them again. On by default.
     json
         Print the summary as JSON.
     log_level
-        Log events to stderr.
+        Log events to stderr. By default only a stalled run or a blocked loop is reported.
     """
     set_up_process(log_level)
     if resume and out is None:
@@ -99,7 +109,7 @@ def run(
     outcome = _Outcome()
 
     async def play() -> None:
-        loaded = await loading.load(env)
+        loaded = _isolated(await loading.load(env), isolate)
         name, player = choose_policy(loaded, policy, model)
         directory = out or _new_directory(loaded.name)
         options = RunOptions(
@@ -113,7 +123,9 @@ def run(
             out=directory,
             resume=resume,
             retry_failed=retry_failed,
+            journal=journal,
         )
+        options |= budgets.run_options()
         async with (
             Runtime(limits.limits(samples)) as runtime,
             runtime.stream(env=loaded, policy=player, **options) as outcome.run,
@@ -126,6 +138,13 @@ def run(
     with stdout_kept_clean() if json else nullcontext():
         signal_number = block_on(lambda: until_signalled(play))
     return _report(outcome, signal_number, named_out=out is not None, as_json=json)
+
+
+def _isolated(env: Environment, what: str | None) -> Environment:
+    if what in ("scorer", "all"):
+        scorer, group_scorer = (hook and isolated_scorer(hook) for hook in (env.scorer, env.group_scorer))
+        env = replace(env, scorer=scorer, group_scorer=group_scorer)
+    return isolated_env(env) if what in ("env", "all") else env
 
 
 def _resuming(kept: int) -> str:
@@ -162,7 +181,9 @@ def _report(outcome: _Outcome, signal_number: int | None, *, named_out: bool, as
     again = ["--resume"] if named_out else ["--out", path, "--resume"]
     if outcome.stopped is not None:
         complain(f"the run stopped: {outcome.stopped}")
-        _suggest("To go on once that is mended", _this_command(*again, "--retry-failed"))
+        _suggest(
+            "To go on once that is mended", _this_command(*again, *["--retry-failed"] * bool(summary.failed))
+        )
         return Exit.STOPPED
     if summary.status == "interrupted":
         _suggest("Interrupted. What finished is kept. To go on", _this_command(*again))

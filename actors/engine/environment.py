@@ -2,33 +2,35 @@
 
 import copy
 import logging
+import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
 import anyio
 
+from actors.engine.account import SCORING, Account
+from actors.engine.budgets import Spent
 from actors.engine.contracts import as_decision, record_step
 from actors.engine.crew import Crew
 from actors.engine.handle import EnvHandle
 from actors.engine.hooks import contain, failure_of, is_retriable
 from actors.engine.stages import Request
 from actors.engine.tasks import Drawn, derive_seed
-from protocol.chat import ModelCall
+from protocol.chat import TokenChain
 from protocol.errors import InvalidAction, explain
 from protocol.interfaces import Seat, Turn
 from protocol.live import LiveStep
 from protocol.logs import log
 from protocol.plain import plain, safe_text
 from protocol.records import Episode, Failure, StepRecord, stop_for
-from protocol.site import Site
 
 
 class EnvironmentActor:
     """Plays one sample of one task. However `play` ends, even by cancellation, `record` tells it."""
 
-    def __init__(self, crew: Crew, drawn: Drawn, sample: int, site: Site) -> None:
+    def __init__(self, crew: Crew, drawn: Drawn, sample: int, site: Account) -> None:
         self._crew = crew
         self._drawn = drawn
         self._sample = sample
@@ -36,14 +38,13 @@ class EnvironmentActor:
         self._started = time.time()
         self._initial: Any = None
         self._steps: list[StepRecord] = []
+        self._has_begun = False
         self._ending: str | None = None
         self._failure: Failure | None = None
         self._retried: list[Failure] = []
-        self._notes: list[str] = []
-        self._spent_on_retries: list[ModelCall] = []
-        self._token_ids: list[int] = []
 
     async def play(self) -> None:
+        self._site.replays = self._crew.plan.env.replayable
         while error := await self._try_once():
             failure = failure_of(error, self._site.stage)
             if len(self._retried) == self._crew.plan.retries or not is_retriable(error):
@@ -51,9 +52,10 @@ class EnvironmentActor:
                 return
             log(logging.INFO, "episode_retried", self._site, error=explain(error))
             self._retried.append(failure)
-            spent = [call for step in self._steps for call in step.calls] + self._site.take_calls()
-            self._spent_on_retries += map(_without_tokens, spent)
-            self._initial, self._steps, self._token_ids = None, [], []
+            calls = [call for step in self._steps for call in step.calls]
+            self._site.start_over(calls + self._site.take_calls(), turn=0)
+            self._initial, self._steps, self._has_begun = None, [], False
+        self._site.advance(SCORING)
 
     def record(self) -> Episode:
         return Episode(
@@ -64,25 +66,32 @@ class EnvironmentActor:
             ending=self._ending,
             error=self._failure,
             retried=self._retried,
-            notes=self._notes,
+            notes=self._site.take_notes(),
             started=self._started,
             ended=time.time(),
             task=self._drawn.record,
             initial=self._initial,
             steps=self._steps,
-            calls=self._spent_on_retries + self._site.take_calls(),
+            calls=self._site.take_loose_calls(),
         )
 
     async def _try_once(self) -> Exception | None:
         env = EnvHandle(self._crew.stages.threads)
+        seconds = self._crew.plan.episode_budget.seconds
+        out_of_time = math.inf if seconds is None else anyio.current_time() + seconds
         try:
-            with anyio.CancelScope() as deadline:
+            with anyio.CancelScope(deadline=out_of_time) as deadline:
                 try:
                     self._ending = await self._loop(env, deadline)
                 except BaseException as error:
                     return contain(error)
                 return None
+            if self._has_begun and anyio.current_time() >= out_of_time:
+                self._ending = "time_budget"
+                return None
             self._site.stage = "env"
+            if anyio.current_time() >= out_of_time:  # An episode that never began has earned no score.
+                return TimeoutError("the episode's time budget ran out before reset() returned")
             return self._crew.stages.env.timed_out()
         finally:
             await self._close(env)
@@ -93,20 +102,23 @@ class EnvironmentActor:
         # Each episode gets its own copy, or one sample's environment could change another's task.
         task = copy.deepcopy(self._drawn.task)
         observation = await self._call_env(deadline, env.open, plan.env.factory, task)
-        self._initial = plain(observation, "the observation")
+        self._initial, self._has_begun = plain(observation, "the observation"), True
         seat = Seat(task.id, self._sample, derive_seed(plan.seed, task.id, self._sample), plan.env.prompt)
         seat.initial, seat.target = self._initial, task.target if plan.policy_is_oracle else None
-        invalid_in_a_row = 0
+        invalid_in_a_row, tokens, spent = 0, TokenChain(), Spent()
         if plan.on_step is not None:
             self._announce(plan.on_step, self._initial, None)
 
         while len(steps) < plan.max_turns:
+            if site.purse is not None and (part := spent.exhausts(plan.episode_budget)):
+                return f"{part}_budget"
+            site.advance(len(steps) + 1)
             started = time.time()
             turn = Turn(observation, tuple(steps), seat)
             answer = await crew.stages.policy.ask(Request(crew.policy, turn, site, crew.meters["policy"]))
             action, decision = as_decision(answer)
             if decision.stop is not None:
-                self._notes += decision.notes
+                site.notes += decision.notes
                 return decision.stop
 
             decided, outcome = time.time(), None
@@ -116,9 +128,11 @@ class EnvironmentActor:
                 except InvalidAction as refusal:
                     why = safe_text(str(refusal)) or "the environment refused the action"
                     decision = replace(decision, action=None, proposed=decision.action, invalid=why)
-            step = record_step(decision, outcome, site.calls, started, decided)
-            self._share_token_prefixes(site.take_calls())
+            step = record_step(decision, outcome, list(map(tokens.shortened, site.calls)), started, decided)
+            site.calls.clear()
             steps.append(step)
+            if site.purse is not None:
+                spent.add(step.calls)
             if plan.on_step is not None:
                 self._announce(plan.on_step, step.observation, step)
 
@@ -133,10 +147,10 @@ class EnvironmentActor:
     async def _call_env(
         self, deadline: anyio.CancelScope, call: Callable[..., Awaitable[Any]], *args: Any
     ) -> Any:
-        stage, meter = self._crew.stages.env, self._crew.meters["env"]
-        self._site.stage = "env"
+        stage, meter, site = self._crew.stages.env, self._crew.meters["env"], self._site
+        site.stage = "env"
         await stage.slots.acquire(meter)
-        began = stage.begin(deadline)
+        began = stage.begin(deadline, site)
         try:
             return await call(*args)
         finally:
@@ -152,7 +166,7 @@ class EnvironmentActor:
                 return
             except BaseException as error:
                 trouble = safe_text(explain(contain(error)))
-        self._notes.append(f"the environment did not close: {trouble}")
+        self._site.notes.append(f"the environment did not close: {trouble}")
         log(logging.WARNING, "close_failed", self._site, stage="env", error=trouble)
 
     def _announce(
@@ -162,30 +176,3 @@ class EnvironmentActor:
             on_step(LiveStep(self._drawn.record.id, self._sample, len(self._steps), observation, step))
         except Exception as error:  # An onlooker's mistake is no reason to lose the episode.
             log(logging.WARNING, "on_step_failed", self._site, error=explain(error))
-
-    def _share_token_prefixes(self, calls: Sequence[ModelCall]) -> None:
-        """A prompt repeats the conversation so far. Kept whole, its ids would grow a record quadratically."""
-        for call in calls:
-            if (prompt := call.prompt_token_ids) is not None:
-                call.prompt_prefix = _common_prefix(self._token_ids, prompt)
-                call.prompt_token_ids = prompt[call.prompt_prefix :]
-                self._token_ids = prompt + (call.token_ids or [])
-
-
-def _common_prefix(earlier: list[int], later: list[int]) -> int:
-    if later[: len(earlier)] == earlier:
-        return len(earlier)
-    differences = (index for index, (a, b) in enumerate(zip(earlier, later, strict=False)) if a != b)
-    return next(differences, len(later))
-
-
-def _without_tokens(call: ModelCall) -> ModelCall:
-    return replace(
-        call,
-        tokens=None,
-        logprobs=None,
-        top_logprobs=None,
-        token_ids=None,
-        prompt_token_ids=None,
-        prompt_prefix=0,
-    )

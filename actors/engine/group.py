@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import anyio
 
+from actors.engine.account import Account
 from actors.engine.crew import Crew
 from actors.engine.environment import EnvironmentActor
 from actors.engine.scoring import score_episode, score_group, unscored
@@ -13,41 +15,46 @@ from protocol.records import Episode
 from protocol.site import Site, current_site
 
 
+class Member(NamedTuple):
+    sample: int
+    account: Account
+    played: Episode | None
+    """The episode, if an earlier leg played it to its end."""
+
+
 class Group:
     """Calls `settle` exactly once for each sample, whether it is scored, fails or is cancelled."""
 
-    def __init__(
-        self, crew: Crew, run_id: str, drawn: Drawn, settle: Callable[[Episode, Site], None]
-    ) -> None:
+    def __init__(self, crew: Crew, drawn: Drawn, settle: Callable[[Episode, Site], None]) -> None:
         self._crew = crew
-        self._run_id = run_id
         self._drawn = drawn
         self._settle = settle
-        self._awaiting_group_score: dict[int, tuple[Episode, Site]] = {}
+        self._awaiting_group_score: dict[int, tuple[Episode, Account]] = {}
 
-    async def play(self, samples: dict[int, Episode | None]) -> None:
-        """`samples` gives, for each to be done, its episode if an earlier leg already played it."""
+    async def play(self, members: list[Member]) -> None:
         try:
-            if len(samples) == 1:
-                await self._member(*samples.popitem())
+            if len(members) == 1:
+                await self._member(members[0])
             else:
-                async with anyio.create_task_group() as members:
-                    for sample, played in samples.items():
-                        members.start_soon(self._member, sample, played)
+                async with anyio.create_task_group() as tasks:
+                    for member in members:
+                        tasks.start_soon(self._member, member)
             await self._score_together()
         finally:
             for episode, site in self._awaiting_group_score.values():
                 self._finish(unscored(episode, stop="cancelled"), site)
 
-    async def _member(self, sample: int, played: Episode | None) -> None:
-        crew = self._crew
-        site = Site(self._run_id, f"{self._drawn.record.id}#{sample}", crew.stages.shared)
+    async def _member(self, member: Member) -> None:
+        crew, (sample, site, played) = self._crew, member
         current_site.set(site)
         actor = EnvironmentActor(crew, self._drawn, sample, site)
         try:
             if played is None:
                 await actor.play()
                 played = actor.record()
+                # Summing rewards takes no time, so only a real scorer leaves a gap that a kill can fall in.
+                if played.ending and site.tape is not None and (crew.scorer or crew.group_scorer):
+                    site.tape.keep_played(played)
             episode = played if played.ending is None else await score_episode(crew, played, site)
         except BaseException:
             self._finish(unscored(played or actor.record(), stop="cancelled", error=None), site)
@@ -67,7 +74,13 @@ class Group:
         for episode, site in zip(episodes, sites, strict=True):
             self._finish(episode, site)
 
-    def _finish(self, episode: Episode, site: Site) -> None:
-        if site.calls:
-            episode = replace(episode, calls=[*episode.calls, *site.take_calls()])
+    def _finish(self, episode: Episode, site: Account) -> None:
+        if not episode.is_unfinished:
+            site.write_off_unheard()
+        elif not self._crew.plan.journal:  # No resume will hear these again, so this record must count them.
+            for call in (*episode.model_calls(), *site.calls):
+                call.journal = None
+        if site.calls or site.loose_calls or site.notes:
+            calls, notes = [*episode.calls, *site.take_loose_calls()], [*episode.notes, *site.notes]
+            episode = replace(episode, calls=calls, notes=notes)
         self._settle(episode, site)

@@ -1,6 +1,6 @@
 """How much a runtime does at once, and how long it waits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from protocol.errors import ConfigError
 
@@ -25,13 +25,18 @@ class Limits:
     close_timeout: float = 10.0
     """For closing an environment, and for a cancelled call to let go."""
 
+    stall_warning: float = 60.0
+    """When a run has not moved for so many seconds, what is waiting where is logged."""
+    block_warning: float = 1.0
+    """An `async def` hook that holds the loop for so many seconds is named in the log and in its record."""
+
     def __post_init__(self) -> None:
         for name in ("episodes", "policy", "env", "scorer"):
             require_count(f"Limits.{name}", getattr(self, name), least=1)
-        for stage in ("policy", "env", "scorer", "recorder", "close"):
-            seconds = getattr(self, f"{stage}_timeout")
+        for name in (part.name for part in fields(self) if part.type is float):
+            seconds = getattr(self, name)
             if not isinstance(seconds, int | float) or not seconds > 0:
-                raise ConfigError(f"Limits.{stage}_timeout must be seconds above 0, not {seconds!r}")
+                raise ConfigError(f"Limits.{name} must be seconds above 0, not {seconds!r}")
 
 
 def require_count(name: str, value: object, *, least: int) -> None:

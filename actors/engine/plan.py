@@ -1,11 +1,12 @@
 """A run's settings, checked before any work starts."""
 
 import os
-from collections.abc import AsyncIterable, Callable, Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypedDict
 
+from actors.engine.budgets import Budget, Price
 from actors.engine.hooks import is_async
 from actors.engine.limits import Limits, require_count
 from actors.runs.settings import describe, redacted
@@ -35,6 +36,12 @@ class RunOptions(TypedDict, total=False):
     """Further tries for an episode whose play or scoring raised or timed out."""
     max_failures: float | None
     """Stops the run past this many failed episodes or, if between 0 and 1, past this share of them."""
+    budget: Budget | None
+    """Stops the run, which can be resumed. Tokens and cost count the whole run, and seconds this leg."""
+    episode_budget: Budget | None
+    """Truncates an episode."""
+    prices: Mapping[str, Price] | None
+    """By model name, with `"*"` for any other."""
     on_step: Callable[[LiveStep], None] | None
     """Told of each reset and step as it happens. It is called on the loop, so it must not block."""
     out: str | os.PathLike[str] | None
@@ -43,6 +50,8 @@ class RunOptions(TypedDict, total=False):
     """Continues the run in `out`, if it holds one."""
     retry_failed: bool
     """On resume, plays failed episodes again."""
+    journal: bool
+    """Keeps unfinished episodes' model replies in `out`, so that a resume need not ask for them again."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -60,10 +69,14 @@ class Plan:
     max_invalid: int = 3
     retries: int = 0
     max_failures: float | None = None
+    budget: Budget = field(default_factory=Budget)
+    episode_budget: Budget = field(default_factory=Budget)
+    prices: Mapping[str, Price] = field(default_factory=dict)
     on_step: Callable[[LiveStep], None] | None = None
     out: Path | None = None
     resume: bool = False
     retry_failed: bool = False
+    journal: bool = True
 
     @classmethod
     def build(
@@ -117,10 +130,24 @@ class Plan:
                 f"samples={self.samples} cannot fit in Limits.episodes={self.limits.episodes}, and a task's "
                 "samples start together; raise the limit (--concurrency) or take fewer samples"
             )
+        self._check_budgets()
         if self.resume and self.out is None:
             raise ConfigError("resuming needs the run's directory; pass out= (--out)")
         if self.retry_failed and not self.resume:
             raise ConfigError("retry_failed applies to an earlier run; pass resume=True (--resume) with it")
+
+    def _check_budgets(self) -> None:
+        if not isinstance(self.prices, Mapping) or not all(
+            isinstance(p, Price) for p in self.prices.values()
+        ):
+            raise ConfigError("prices maps a model's name to its Price, as in {'*': Price(0.15, 0.6)}")
+        for budget in (self.budget, self.episode_budget):
+            if not isinstance(budget, Budget):
+                raise ConfigError(f"a budget is written as Budget(tokens=..., cost=...), not {budget!r:.80}")
+            if budget.cost is not None and not self.prices:
+                raise ConfigError(
+                    "a cost budget needs prices for a million tokens; add prices= (--price IN,OUT)"
+                )
 
     @property
     def policy_is_oracle(self) -> bool:
@@ -139,6 +166,7 @@ class Plan:
             seed=self.seed,
             max_turns=self.max_turns,
             max_invalid=self.max_invalid,
+            episode_budget=self.episode_budget,
         )
 
     def leg_options(self) -> dict[str, Any]:
@@ -150,6 +178,9 @@ class Plan:
             retries=self.retries,
             max_failures=self.max_failures,
             retry_failed=self.retry_failed,
+            budget=self.budget,
+            prices=self.prices,
+            journal=self.journal,
         )
 
     def _policy_description(self) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import anyio
 
 from actors.engine.crew import Crew
+from actors.runs.journal import Journal, Tape
 from actors.runs.resuming import Progress
 from actors.runs.summary import Summary
 from actors.runs.tally import Tally
@@ -26,7 +27,7 @@ Queued = tuple[Episode, float]
 class Recorder:
     """Both its channels hold as many episodes as the run may have in flight, so no send ever waits."""
 
-    def __init__(self, crew: Crew) -> None:
+    def __init__(self, crew: Crew, on_error: Callable[[OSError], None]) -> None:
         plan = crew.plan
         self.tally = Tally(plan.samples)
         self.progress = Progress()
@@ -35,6 +36,7 @@ class Recorder:
         self._meter = crew.meters["recorder"]
         self._caller = crew.meters["caller"]
         self._writer = RunWriter(plan.out) if plan.out is not None else None
+        self.journal = Journal(plan.out, on_error) if plan.out is not None else None
         self._thread: Thread | None = None
         self._submit, self._inbox = anyio.create_memory_object_stream[Queued](plan.limits.episodes)
         self._deliver, self._outbox = anyio.create_memory_object_stream[Queued](plan.limits.episodes)
@@ -53,6 +55,8 @@ class Recorder:
                 self.progress.load(
                     writer.directory, self.tally, retry_failed=plan.retry_failed, group_size=group_size
                 )
+                if self.journal is not None:
+                    self.journal.load(self.progress.is_done)
             return header.id
 
         # No deadline: reading an old run takes time in proportion to its size.
@@ -61,6 +65,14 @@ class Recorder:
     async def begin(self) -> None:
         if self._writer is not None:
             await self._before_work(self._writer.begin, self._plan.leg_options())
+        if self.journal is not None and self._plan.journal:
+            await self._before_work(self.journal.open)
+
+    def tape(self, task_id: str, sample: int) -> Tape | None:
+        """None if nothing could ever be replayed from it."""
+        if self.journal is not None and (self._plan.journal or self._plan.resume):
+            return self.journal.tape(task_id, sample)
+        return Tape(task_id, sample) if self._plan.retries else None
 
     def submit(self, episode: Episode) -> None:
         self._meter.queued += 1
@@ -87,6 +99,8 @@ class Recorder:
             for episode, queued in batch:
                 meter.waited += max(0.0, began - queued)
                 self.tally.add(episode)
+                if self.journal is not None:
+                    self.journal.recorded(episode)
                 self._deliver.send_nowait((episode, written))
 
     async def next_recorded(self) -> Episode | None:
@@ -102,6 +116,8 @@ class Recorder:
     async def finish(self, summary: Summary, stopped_because: str | None) -> None:
         if self._writer is not None:
             await self._write(self._writer.finish, summary, stopped_because)
+        if self.journal is not None:
+            await self._write(self.journal.delete_if_spent)
 
     async def release(self) -> None:
         """Gives up the directory. The caller may still read what was recorded."""
@@ -130,6 +146,8 @@ class Recorder:
 
     def _close_files(self, writer: RunWriter) -> None:
         self.progress.close()
+        if self.journal is not None:
+            self.journal.close()
         writer.close()
 
     async def _before_work(self, call: Callable[..., Any], *args: Any) -> Any:

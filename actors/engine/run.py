@@ -12,14 +12,17 @@ import anyio
 import anyio.lowlevel
 from anyio.abc import TaskGroup
 
+from actors.engine.account import Account
+from actors.engine.budgets import Purse
 from actors.engine.crew import Crew
-from actors.engine.group import Group
+from actors.engine.group import Group, Member
 from actors.engine.hooks import contain
 from actors.engine.plan import Plan
 from actors.engine.recorder import Recorder
 from actors.engine.slots import Slots
 from actors.engine.stages import Stages
-from actors.engine.tasks import count_tasks, draw_tasks, is_at_hand
+from actors.engine.tasks import Drawn, count_tasks, draw_tasks, is_at_hand
+from actors.engine.watch import report_stalls
 from actors.runs.pace import Meter, Pace, find_bottleneck
 from actors.runs.summary import Status, Summary, plural
 from protocol.errors import RunStopped, explain
@@ -44,7 +47,8 @@ class Run:
         self.done = anyio.Event()
         self._crew = Crew(plan, stages)
         self.meters = self._crew.meters
-        self._recorder = Recorder(self._crew)
+        self._recorder = Recorder(self._crew, self._cannot_record)
+        self._purse = self._new_purse()
         self._window = Slots(plan.limits.episodes)
         self._window_meter = Meter(plan.limits.episodes)
         self._playing = anyio.CancelScope()
@@ -59,10 +63,14 @@ class Run:
         try:
             if is_at_hand(self.plan) and not self.plan.resume:
                 await self._vet_tasks()
+            for hook in (self.plan.env.factory, self.plan.scorer, self.plan.group_scorer):
+                if prepare := getattr(hook, "prepare_run", None):
+                    await prepare(self._crew.stages.shared)
             self.id = await self._recorder.claim(self.id)
             if is_at_hand(self.plan) and self.plan.resume:
                 await self._vet_tasks()
             await self._recorder.begin()
+            self._count_earlier_spend()
         except BaseException:
             await self._recorder.release()
             self._recorder.caller_left()
@@ -74,10 +82,15 @@ class Run:
         self._start_clock()
         log(logging.INFO, "run_started", run=self.id, out=self.plan.out and str(self.plan.out))
         try:
-            async with anyio.create_task_group() as recording:
-                recording.start_soon(self._record, name=f"recorder of run {self.id}")
-                await self._play()
-                self._recorder.no_more_episodes()
+            async with anyio.create_task_group() as watchers:
+                watchers.start_soon(report_stalls, self._crew, self.id)
+                if self.plan.budget.seconds is not None:
+                    watchers.start_soon(self._stop_after, self.plan.budget.seconds)
+                async with anyio.create_task_group() as recording:
+                    recording.start_soon(self._record, name=f"recorder of run {self.id}")
+                    await self._play()
+                    self._recorder.no_more_episodes()
+                watchers.cancel_scope.cancel()
             if self._status == "running":
                 self._status = "complete"
             self._final = self.summary()
@@ -120,7 +133,8 @@ class Run:
         tally, earlier = self._recorder.tally, self._earlier_spend
         seconds, cpu_seconds = perf_counter() - self._began, time.process_time() - self._cpu_before
         stages = {name: replace(meter) for name, meter in self._crew.meters.items()}
-        episodes, calls = tally.finished - self._earlier_episodes, tally.spend.calls - earlier.calls
+        episodes = tally.finished - self._earlier_episodes
+        calls = tally.spend.calls - earlier.calls - (tally.spend.replayed_calls - earlier.replayed_calls)
         refused = tally.spend.refused_requests - earlier.refused_requests
         refused_share = refused / max(1, tally.spend.requests - earlier.requests)
         bottleneck = find_bottleneck(stages, seconds, cpu_seconds, refused_share)
@@ -133,6 +147,23 @@ class Run:
         self._began, self._cpu_before = perf_counter(), time.process_time()
         self._earlier_episodes = self._recorder.tally.finished
         self._earlier_spend = replace(self._recorder.tally.spend)
+
+    def _new_purse(self) -> Purse | None:
+        plan = self.plan
+        if plan.prices or plan.budget.tokens or plan.episode_budget.tokens:
+            return Purse(plan.budget, plan.episode_budget, plan.prices, self.stop)
+        return None
+
+    def _count_earlier_spend(self) -> None:
+        spend, journal = self._recorder.tally.spend, self._recorder.journal
+        if self._purse is not None and journal is not None:
+            self._purse.spent.tokens = (spend.input_tokens or 0) + (spend.output_tokens or 0)
+            self._purse.spent.cost = spend.cost or 0
+            self._purse.spent.add(journal.calls())
+
+    async def _stop_after(self, seconds: float) -> None:
+        await anyio.sleep(seconds)
+        self.stop(f"the run's time budget of {seconds:g} s is spent; resume to go on")
 
     async def _vet_tasks(self) -> None:
         async with aclosing(draw_tasks(self.plan)) as tasks:
@@ -161,17 +192,25 @@ class Run:
                 drawing.calls += 1
                 drawing.busy += perf_counter() - asked
                 progress.check(drawn.record)
-                samples = {
-                    sample: progress.played(drawn.record.id, sample)
-                    for sample in range(self.plan.samples)
-                    if not progress.is_done(drawn.record.id, sample)
-                }
+                samples = [n for n in range(self.plan.samples) if not progress.is_done(drawn.record.id, n)]
                 if samples:
                     # A group takes its slots all at once: two half-admitted groups could wait forever.
                     await self._claim(len(samples))
-                    group = Group(crew, self.id, drawn, self._settle)
-                    groups.start_soon(group.play, samples, name=f"group {drawn.record.id}")
+                    members = [self._member(drawn, sample) for sample in samples]
+                    groups.start_soon(Group(crew, drawn, self._settle).play, members, name=drawn.record.id)
                 asked = perf_counter()
+
+    def _member(self, drawn: Drawn, sample: int) -> Member:
+        task_id = drawn.record.id
+        tape, played = self._recorder.tape(task_id, sample), self._recorder.progress.played(task_id, sample)
+        if tape is not None and tape.lines and (on_tape := tape.played()):
+            played = played or (on_tape if on_tape.task == drawn.record else None)
+        elif tape is not None and played is not None:
+            tape.forget()
+        shared = self._crew.stages.shared
+        return Member(
+            sample, Account(self.id, f"{task_id}#{sample}", shared, tape=tape, purse=self._purse), played
+        )
 
     async def _claim(self, count: int) -> None:
         await anyio.lowlevel.checkpoint_if_cancelled()

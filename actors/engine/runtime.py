@@ -16,6 +16,7 @@ from actors.engine.limits import Limits
 from actors.engine.plan import Plan, RunOptions
 from actors.engine.run import EpisodeStream, Run
 from actors.engine.stages import Stages
+from actors.engine.watch import LoopWatch
 from actors.runs.pace import Meter
 from actors.runs.reading import RecordedEpisodes, RunResult
 from protocol.errors import ConfigError, RunStopped
@@ -119,6 +120,7 @@ class Runtime:
         with anyio.CancelScope(shield=True):
             async with anyio.create_task_group() as actors:
                 stages = Stages(self.limits, actors)
+                loop_watch = LoopWatch(stages.threads.call_on_loop, self.limits.block_warning)
                 self._open = stages, actors
                 task_status.started()
                 await self._closing.wait()
@@ -128,6 +130,7 @@ class Runtime:
                         run.stop("the runtime was closed")
                 for run in list(self._runs):
                     await run.done.wait()
+                loop_watch.close()
                 actors.cancel_scope.cancel()
             with anyio.move_on_after(self.limits.close_timeout):
                 await stages.aclose()

@@ -5,24 +5,26 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from actors.engine.account import GROUP_SCORING, SCORING, Account
 from actors.engine.contracts import with_verdict
 from actors.engine.crew import Crew
 from actors.engine.hooks import AsyncHook, failure_of, is_retriable
 from actors.engine.stages import Request
 from protocol.errors import ContractError
 from protocol.records import Episode, Failure, stop_for
-from protocol.site import Site
 
 
-async def score_episode(crew: Crew, episode: Episode, site: Site) -> Episode:
+async def score_episode(crew: Crew, episode: Episode, site: Account) -> Episode:
     """`episode` with its reward, or else with its scorer's failure."""
+    site.replays = True
+    site.advance(SCORING)
     episode = _as_played(episode)
     scorer = crew.scorer or _sum_of_rewards
     [scored] = await _score(crew, scorer, episode, site, [episode], lambda verdict: [verdict])
     return scored
 
 
-async def score_group(crew: Crew, scorer: AsyncHook, episodes: list[Episode], site: Site) -> list[Episode]:
+async def score_group(crew: Crew, scorer: AsyncHook, episodes: list[Episode], site: Account) -> list[Episode]:
     def one_each(verdicts: Any) -> Sequence[Any]:
         if isinstance(verdicts, Iterable) and len(verdicts := list(verdicts)) == len(episodes):
             return list(verdicts)
@@ -31,6 +33,7 @@ async def score_group(crew: Crew, scorer: AsyncHook, episodes: list[Episode], si
             "it must return a list with one score for each, in order"
         )
 
+    site.advance(GROUP_SCORING)
     return await _score(crew, scorer, tuple(episodes), site, episodes, one_each)
 
 
@@ -42,11 +45,12 @@ async def _score(
     crew: Crew,
     scorer: AsyncHook,
     subject: Episode | Sequence[Episode],
-    site: Site,
+    site: Account,
     episodes: list[Episode],
     one_each: Callable[[Any], Sequence[Any]],
 ) -> list[Episode]:
     retried: list[Failure] = []
+    site.loose_calls += site.take_calls()
     while True:
         try:
             answer = await crew.stages.scorer.ask(Request(scorer, subject, site, crew.meters["scorer"]))
@@ -58,6 +62,7 @@ async def _score(
                 episodes = [unscored(episode, stop="error", error=failure) for episode in episodes]
                 break
             retried.append(failure)
+            site.start_over(site.take_calls(), site.turn)
     if retried:
         episodes = [replace(episode, retried=[*episode.retried, *retried]) for episode in episodes]
     return episodes

@@ -28,18 +28,23 @@ class Stage:
         self.name = name
         self.slots = Slots(limit)
         self._timeout = timeout
-        self._deadlines: dict[anyio.CancelScope, float] = {}
+        self._deadlines: dict[anyio.CancelScope, tuple[float, Site]] = {}
         tasks.start_soon(self._watch, name=f"{name} watchdog")
 
-    def begin(self, scope: anyio.CancelScope) -> float:
+    def begin(self, scope: anyio.CancelScope, site: Site) -> float:
         """Starts the clock on a call that holds a slot. `scope` is cancelled if time runs out."""
-        self._deadlines[scope] = anyio.current_time() + self._timeout
+        self._deadlines[scope] = anyio.current_time() + self._timeout, site
         return perf_counter()
 
     def end(self, scope: anyio.CancelScope, meter: Meter, began: float) -> None:
         self._deadlines.pop(scope, None)
         meter.busy += perf_counter() - began
         self.slots.release(meter)
+
+    def calls(self) -> list[tuple[Site, float]]:
+        """The calls under way and their ages, oldest first."""
+        now = anyio.current_time()
+        return [(site, now - deadline + self._timeout) for deadline, site in self._deadlines.values()]
 
     def timed_out(self) -> TimeoutError:
         return TimeoutError(
@@ -54,7 +59,7 @@ class Stage:
             if not self._deadlines:
                 await anyio.sleep(self._timeout)
                 continue
-            scope, deadline = next(iter(self._deadlines.items()))
+            scope, (deadline, _) = next(iter(self._deadlines.items()))
             if deadline > anyio.current_time():
                 await anyio.sleep_until(deadline)
             else:
@@ -125,8 +130,9 @@ class ActorStage(Stage, Generic[SubjectT]):
             del request  # An idle actor must not keep its last episode alive.
 
     async def _answer(self, request: Request[SubjectT]) -> None:
-        token = current_site.set(request.site)
-        began = self.begin(request.scope)
+        site = request.site
+        token = current_site.set(site)
+        began = self.begin(request.scope, site)
         with request.scope as scope:
             try:
                 if not scope.cancel_called:

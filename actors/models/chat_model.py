@@ -4,13 +4,14 @@ import math
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from actors.models.endpoint import Endpoint
 from actors.threads import on_a_thread
-from protocol.chat import Message, ModelCall, Reply
+from protocol.chat import Message, Reply
 from protocol.errors import ConfigError
-from protocol.site import Shared, current_site
+from protocol.site import Shared, call_model, current_site
 
 if TYPE_CHECKING:
     from actors.models.client import Client
@@ -71,15 +72,11 @@ class ChatModel:
         """
         request = {"model": self._endpoint.model, "messages": messages, **self._params, **params}
         client = self._client or await on_a_thread(self._make_client)
-        call = ModelCall(self._endpoint.model)
-        pool = self._own_pool
-        if (site := current_site.get()) is not None:
-            call.stage, pool = site.stage, site.shared
-            site.calls.append(call)  # Now, so that a call that fails or is cancelled is accounted for too.
+        pool = self._own_pool if (site := current_site.get()) is None else site.shared
         if pool is not None and pool.is_at_hand:
-            return await client.call(pool, request, call)
+            return await call_model(self._endpoint.model, request, partial(client.call, pool, request))
         async with aclosing(Shared()) as pool:
-            return await client.call(pool, request, call)
+            return await call_model(self._endpoint.model, request, partial(client.call, pool, request))
 
     async def _ignores_tools(self) -> bool:
         """Whether the server says that it would silently ignore `tools`. For ChatPolicy, inside a run."""

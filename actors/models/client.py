@@ -12,7 +12,7 @@ from actors.models import anthropic, openai
 from actors.models.endpoint import Endpoint
 from actors.models.faults import Fault, diagnose, error_in, requested_wait
 from actors.models.replies import Incomplete, field_of, make_reply, parse_body
-from actors.models.transport import NoResponse, Response, Route, Transport
+from actors.models.transport import NoResponse, OutOfDescriptors, Response, Route, Transport
 from protocol.chat import Attempt, ModelCall, Reply
 from protocol.errors import ContextOverflow, FatalModelError, ModelError
 from protocol.logs import log
@@ -67,6 +67,12 @@ class Client:
             if outcome.kind == "drop":
                 self._refuse(outcome.detail)
                 continue
+            if outcome.kind == "crowded":
+                if (site := current_site.get()) is not None and outcome.message not in site.notes:
+                    site.notes.append(outcome.message)
+                call.attempts.pop()  # Nothing was sent.
+                await sleep(FIRST_BACKOFF * _jitter.random())
+                continue
             if outcome.kind != "retry" or retries == self._retries or outcome.wait > self._route.timeout:
                 raise self._error(outcome, call)
             backoff = min(FIRST_BACKOFF * 2 ** min(retries, 16), LONGEST_BACKOFF) * _jitter.uniform(0.75, 1)
@@ -87,7 +93,9 @@ class Client:
             outcome = self._read(response, request, call)
         except NoResponse as broken:
             self._has_connected |= broken.connected
-            outcome = Fault("retry", str(broken))
+            # Once some calls have got through, others need only wait for those to free their connections.
+            crowded = isinstance(broken, OutOfDescriptors) and self._has_connected
+            outcome = Fault("crowded" if crowded else "retry", str(broken))
         finally:
             error = outcome.message if isinstance(outcome, Fault) else None
             call.attempts.append(Attempt(started, time.perf_counter() - began, status, error))

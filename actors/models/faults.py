@@ -48,11 +48,12 @@ class Fault:
     """What to do about an exchange that gave no ordinary reply.
 
     `retry`: send it again. `drop`: send it without `detail`. `overflow`: the context is full.
+    `crowded`: send it again when a connection is free.
     `generation`: the server rejected what the model wrote, which is `detail` if it was sent.
     `fail`: this call cannot succeed. `fatal`: no call can, and `detail` is the remedy.
     """
 
-    kind: Literal["retry", "drop", "overflow", "generation", "fail", "fatal"]
+    kind: Literal["retry", "crowded", "drop", "overflow", "generation", "fail", "fatal"]
     message: str
     detail: str = ""
     wait: float = 0.0

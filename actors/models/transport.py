@@ -1,6 +1,7 @@
 """The pooled HTTP client. Importing this imports aiohttp, so nothing does until a model is called."""
 
 import asyncio
+import errno
 import os
 import ssl
 import urllib.request
@@ -34,6 +35,15 @@ class NoResponse(Exception):
     def __init__(self, cause: str, *, connected: bool = True) -> None:
         super().__init__(cause)
         self.connected = connected
+
+
+class OutOfDescriptors(NoResponse):
+    def __init__(self) -> None:
+        super().__init__(
+            "this process has no file descriptor left for a connection; "
+            "raise `ulimit -n`, or lower Limits.policy (--policy-limit)",
+            connected=False,
+        )
 
 
 class Route:
@@ -81,6 +91,8 @@ class Transport:
         except aiohttp.ClientHttpProxyError as error:
             raise NoResponse(f"the proxy answered {error.status}", connected=False) from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                raise OutOfDescriptors from None
             through = " through the proxy" if route.options["proxy"] else ""
             cause = getattr(error, "os_error", None) or "timed out"
             raise NoResponse(f"cannot connect{through}: {cause}", connected=False) from None

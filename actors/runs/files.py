@@ -22,6 +22,7 @@ FORMAT = 1
 HEADER = "run.json"
 EPISODES = "episodes.jsonl"
 SUPERSEDED = "superseded.jsonl"
+JOURNAL = "journal.jsonl"
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -50,7 +51,7 @@ class Header:
 
 
 @functools.cache
-def _adapter(kind: type) -> "TypeAdapter[Any]":
+def adapter(kind: type) -> "TypeAdapter[Any]":
     from pydantic import TypeAdapter  # Slow to import, and a fresh run never reads.
 
     return TypeAdapter(kind)
@@ -67,7 +68,7 @@ def read_header(directory: Path) -> Header:
                 f"{directory} is in format {found} and this version reads up to {FORMAT}; "
                 "upgrade episode-actors"
             )
-        header: Header = _adapter(Header).validate_python(content)
+        header: Header = adapter(Header).validate_python(content)
     except ConfigError:
         raise
     except (OSError, ValueError, LookupError, TypeError) as error:
@@ -107,7 +108,7 @@ def read_lines(path: Path) -> Iterator[tuple[int, bytes]]:
 def parse_episode(line: bytes) -> Episode | None:
     """None for a line that is torn or damaged."""
     try:
-        episode: Episode = _adapter(Episode).validate_json(line)
+        episode: Episode = adapter(Episode).validate_json(line)
     except ValueError:
         return None
     return episode

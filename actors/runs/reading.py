@@ -119,8 +119,8 @@ def superseded_plays(directory: Path, tally: Tally) -> Iterator[tuple[int, Episo
     for offset, line in read_lines(directory / SUPERSEDED):
         if (episode := parse_episode(line)) is None:
             continue
-        if episode.ending is None:
-            tally.add_spend(episode.model_calls())
-        else:
-            tally.add_spend(episode.calls)  # Its steps live on, and are counted, in the record that follows.
+        # What lives on in the record that follows is counted there: a whole play, and journalled replies.
+        calls = episode.model_calls() if episode.ending is None else episode.calls
+        tally.add_spend(call for call in calls if not (call.journal and episode.is_unfinished))
+        if episode.ending is not None:
             yield offset, episode

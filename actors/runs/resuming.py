@@ -32,9 +32,7 @@ class Progress:
         self._directory = directory
 
         def stands(episode: Episode) -> bool:
-            if episode.error:
-                return not (retry_failed or episode.error.fatal)
-            return episode.stop != "cancelled"
+            return not episode.is_unfinished and not (episode.error and retry_failed)
 
         set_aside = set()
         ends_cleanly = True

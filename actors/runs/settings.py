@@ -1,6 +1,7 @@
 """The settings that make a run what it is: how hooks are described, and what a resume may change."""
 
 import functools
+import inspect
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -21,6 +22,7 @@ def describe(hook: Any) -> Any:
     """A hook's name, with its `settings` attribute if it has one."""
     if hook is None:
         return None
+    hook = inspect.unwrap(hook, stop=inspect.isroutine)
     if isinstance(hook, functools.partial):
         given = {name: value for name, value in hook.keywords.items() if isinstance(value, _PLAIN)}
         return {"name": describe(hook.func), **given}

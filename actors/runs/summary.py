@@ -25,11 +25,14 @@ class Spend:
     calls: int = 0
     requests: int = 0
     refused_requests: int = 0
+    replayed_calls: int = 0
     calls_without_usage: int = 0
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
     reasoning_tokens: int | None = None
+    cost: float | None = None
+    calls_without_cost: int = 0
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -133,7 +136,8 @@ def _estimate(estimate: Estimate, form: str, unit: str = "episode") -> str:
 
 def _spend_rows(spend: Spend) -> Iterator[tuple[str, str]]:
     retried = f" in {plural(spend.requests, 'request')}" if spend.requests > spend.calls else ""
-    yield "model calls", f"{spend.calls:,}{retried}"
+    replayed = f"; {spend.replayed_calls:,} were replayed, not made again" if spend.replayed_calls else ""
+    yield "model calls", f"{spend.calls:,}{retried}{replayed}"
     kinds = {
         "in": spend.input_tokens,
         "of them cached": spend.cached_tokens,
@@ -144,6 +148,9 @@ def _spend_rows(spend: Spend) -> Iterator[tuple[str, str]]:
     if spend.calls_without_usage:
         parts.append(f"unknown for {plural(spend.calls_without_usage, 'call')}")
     yield "tokens", ", ".join(parts)
+    if spend.cost is not None:
+        unknown = f", and unknown for {plural(spend.calls_without_cost, 'call')}"
+        yield "cost", f"{spend.cost:,.4f} at the given prices" + (unknown if spend.calls_without_cost else "")
 
 
 def _speed(pace: Pace) -> str:

@@ -97,6 +97,11 @@ class Tally:
                     self._notes,
                     [f"the endpoint refused `{name}`, so it was left out" for name in call.dropped],
                 )
+            spend.replayed_calls += call.journal == "replayed"
+            if call.cost is None:
+                spend.calls_without_cost += 1
+            else:
+                spend.cost = (spend.cost or 0) + call.cost
             if call.usage is None:
                 spend.calls_without_usage += 1
                 continue

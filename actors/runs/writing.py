@@ -23,6 +23,7 @@ class RunWriter:
         self._held = ExitStack()
         self._header: Header
         self._episodes: BinaryIO
+        self._spare: BinaryIO
 
     def claim(self, run_id: str, settings: dict[str, Any], *, resume: bool) -> Header:
         """Locks the directory, and checks that writing to it can destroy nothing."""
@@ -54,6 +55,8 @@ class RunWriter:
         header.status, header.stopped_because, header.summary = "running", None, None
         header.legs.append(Leg(time.time(), _versions(), options))
         write_header(self.directory, header)
+        # Held back for the last write of run.json, which must work even if sockets took every descriptor.
+        self._spare = self._held.enter_context(Path(os.devnull).open("rb"))  # noqa: SIM115
         self._episodes = self._held.enter_context((self.directory / EPISODES).open("ab", buffering=0))
 
     def append(self, lines: bytes) -> None:
@@ -64,6 +67,7 @@ class RunWriter:
 
     def finish(self, summary: Summary, stopped_because: str | None) -> None:
         sync(self._episodes)
+        self._spare.close()
         header = self._header
         header.status, header.stopped_because, header.summary = summary.status, stopped_because, summary
         header.legs[-1].pace = summary.pace

@@ -1,0 +1,121 @@
+"""What a run or an episode may spend."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+
+import anyio
+
+from protocol.chat import ModelCall, Usage
+from protocol.errors import ConfigError, FatalError
+
+ANY_MODEL = "*"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Budget:
+    """`tokens` are input and output together. `cost` is in the currency of the run's `prices`."""
+
+    tokens: int | None = None
+    cost: float | None = None
+    seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for part in fields(self):
+            amount = getattr(self, part.name)
+            if amount is not None and not (isinstance(amount, int | float) and 0 < amount < math.inf):
+                raise ConfigError(f"a budget of {part.name} must be a number above 0, not {amount!r}")
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """What a million tokens cost. Cached input costs the same as other input unless it has a price."""
+
+    input: float
+    output: float
+    cached: float | None = None
+
+    def __post_init__(self) -> None:
+        for amount in (self.input, self.output, self.cached or 0):
+            if not (isinstance(amount, int | float) and 0 <= amount < math.inf):
+                raise ConfigError(f"a price must be a number from 0 up, not {amount!r}")
+
+    def _of(self, usage: Usage) -> float:
+        cached = 0 if self.cached is None else usage.cached_tokens or 0
+        fresh, output = (usage.input_tokens or 0) - cached, usage.output_tokens or 0
+        return (fresh * self.input + cached * (self.cached or 0) + output * self.output) / 1e6
+
+
+@dataclass(slots=True)
+class Spent:
+    tokens: int = 0
+    cost: float = 0.0
+
+    def add(self, calls: Iterable[ModelCall]) -> None:
+        for call in calls:
+            if call.usage is not None:
+                self.tokens += (call.usage.input_tokens or 0) + (call.usage.output_tokens or 0)
+            self.cost += call.cost or 0
+
+    def exhausts(self, budget: Budget) -> str | None:
+        """The part of `budget` that is used up, if one is."""
+        if budget.tokens is not None and self.tokens >= budget.tokens:
+            return "token"
+        return "cost" if budget.cost is not None and self.cost >= budget.cost else None
+
+
+class Purse:
+    """Prices a run's model calls, and lets no new one start once the run's budget is spent.
+
+    Calls in flight are paid for already, so the run is stopped only when the last of them has come back.
+    """
+
+    def __init__(
+        self, budget: Budget, episode_budget: Budget, prices: Mapping[str, Price], stop: Callable[[str], None]
+    ) -> None:
+        self.spent = Spent()
+        self._budget = budget
+        self._prices = prices
+        self._stop = stop
+        self._needs_price = budget.cost is not None or episode_budget.cost is not None
+        self._needs_usage = (
+            self._needs_price or budget.tokens is not None or episode_budget.tokens is not None
+        )
+        self._in_flight = 0
+        self._refusal: str | None = None
+
+    async def begin(self, call: ModelCall) -> None:
+        """Never returns if the budget is spent: the episode is cancelled with the run, and can be resumed."""
+        if self._needs_price and self._price(call) is None:
+            raise FatalError(f"a cost budget needs a price for {call.model!r}; add one (--price)")
+        if self._refusal is None and (part := self.spent.exhausts(self._budget)):
+            used = f"{self.spent.tokens:,} tokens" if part == "token" else f"{self.spent.cost:,.4g}"
+            self._refusal = f"the run's {part} budget is spent ({used} so far); raise it and resume"
+        if self._refusal is not None:
+            self._stop_once_quiet()
+            await anyio.sleep_forever()
+        self._in_flight += 1
+
+    def end(self, call: ModelCall, *, answered: bool) -> None:
+        self._in_flight -= 1
+        self.charge(call)
+        # A tool call that the server rejected comes as an error body, which has no usage.
+        if answered and self._needs_usage and call.usage is None and call.finish_reason != "tool_use_failed":
+            self._refusal = (
+                f"{call.model!r} reports no token usage, so the budget cannot be kept; resume without it"
+            )
+        self._stop_once_quiet()
+
+    def charge(self, call: ModelCall) -> None:
+        if call.usage is not None and (price := self._price(call)) is not None:
+            call.cost = price._of(call.usage)
+        self.spent.add([call])
+
+    def _price(self, call: ModelCall) -> Price | None:
+        # A record has the model's name without the prefix that chose its provider.
+        prefixed = (price for name, price in self._prices.items() if name.partition(":")[2] == call.model)
+        return self._prices.get(call.model) or next(prefixed, None) or self._prices.get(ANY_MODEL)
+
+    def _stop_once_quiet(self) -> None:
+        if self._refusal is not None and not self._in_flight:
+            self._stop(self._refusal)

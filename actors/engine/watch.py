@@ -1,0 +1,125 @@
+"""Saying what is wrong when nothing moves."""
+
+import logging
+import sys
+import sysconfig
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import FrameType
+
+import anyio
+
+from actors.engine.crew import Crew
+from protocol.logs import log
+from protocol.site import Site
+
+WATCH_LOG = "actors.watch"
+_ENGINE = str(Path(__file__).parent)
+_LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+_NAMED_CALLS = 3
+
+
+async def report_stalls(crew: Crew, run_id: str) -> None:
+    """Logs what is waiting where, each time a whole period passes with no call begun or ended."""
+
+    def progress() -> list[tuple[int, int, int]]:
+        return [(meter.calls, meter.active, meter.queued) for meter in crew.meters.values()]
+
+    period = crew.plan.limits.stall_warning
+    while True:
+        before, quiet = progress(), 0.0
+        while True:
+            await anyio.sleep(max(period, quiet / 2))
+            if progress() != before:
+                break
+            quiet += max(period, quiet / 2)
+            waiting = "; ".join(_waits(crew, run_id)) or "waiting for the next task"
+            log(logging.WARNING, "run_stalled", logger=WATCH_LOG, run=run_id, seconds=quiet, waiting=waiting)
+
+
+def _waits(crew: Crew, run_id: str) -> Iterator[str]:
+    for stage in (crew.stages.env, crew.stages.policy, crew.stages.scorer):
+        meter = crew.meters[stage.name]
+        if meter.active or meter.queued:
+            ours = [f"{site.episode} for {age:.0f} s" for site, age in stage.calls() if site.run == run_id]
+            oldest = f" (longest: {', '.join(ours[:_NAMED_CALLS])})" if ours else ""
+            yield f"{stage.name}: {meter.active} in calls{oldest}, {meter.queued} queued"
+    if (recorder := crew.meters["recorder"]).active:
+        yield f"recorder: a write has not returned, {recorder.queued} queued"
+    if unread := crew.meters["caller"].queued:
+        yield f"caller: {unread} recorded and not yet read"
+    elif crew.meters["episodes"].queued:
+        yield "admission: waiting for an episode slot"
+
+
+class LoopWatch:
+    """Names the `async def` hook that blocks the loop. Only a thread can, since the loop cannot run."""
+
+    def __init__(self, call_on_loop: Callable[[Callable[[], None]], object], patience: float) -> None:
+        self._call_on_loop = call_on_loop
+        self._patience = min(patience, threading.TIMEOUT_MAX)
+        self._loop_thread = threading.get_ident()
+        self._closed = threading.Event()
+        self._named: set[str] = set()
+        threading.Thread(target=self._watch, name="episode-actors watch", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _watch(self) -> None:
+        while not self._closed.wait(self._patience / 2):
+            answered, suspect = threading.Event(), None
+            try:
+                self._call_on_loop(answered.set)
+            except RuntimeError:  # The loop is gone.
+                return
+            while not answered.wait(self._patience / 2) and not self._closed.is_set():
+                # A loop that is merely busy is late too, but it is not in the same call twice running.
+                stack = _stack(sys._current_frames().get(self._loop_thread))
+                entry = _hook_entry(stack)
+                if entry is not None and stack[entry] is suspect:
+                    self._report(stack, entry)
+                suspect = None if entry is None else stack[entry]
+
+    def _report(self, stack: list[FrameType], entry: int) -> None:
+        hook = stack[entry].f_code.co_qualname
+        if hook in self._named:
+            return
+        self._named.add(hook)
+        theirs = (
+            frame for frame in reversed(stack[entry:]) if not frame.f_code.co_filename.startswith(_LIBRARIES)
+        )
+        innermost = next(theirs, stack[entry])
+        where = f"{innermost.f_code.co_filename}, line {innermost.f_lineno}"
+        problem = (
+            f"{hook} blocked the event loop for over {self._patience:g} s ({where}), which stalls every "
+            "episode; await what it waits for, or make it a plain def so that it runs on a thread"
+        )
+        values = (value for frame in reversed(stack[:entry]) for value in frame.f_locals.values())
+        site = next((value for value in values if isinstance(value, Site)), None)
+        if site is not None:
+            site.notes.append(problem)
+        log(logging.WARNING, "loop_blocked", site, logger=WATCH_LOG, hook=hook, problem=problem)
+
+
+def _stack(frame: FrameType | None) -> list[FrameType]:
+    stack = []
+    while frame is not None:
+        stack.append(frame)
+        frame = frame.f_back
+    return stack[::-1]
+
+
+def _hook_entry(stack: list[FrameType]) -> int | None:
+    """Where the engine first called out to code that is not its own. None if the engine made no call."""
+    for index in range(1, len(stack)):
+        caller, callee = stack[index - 1].f_code, stack[index].f_code
+        module = stack[index].f_globals.get("__name__", "")
+        if caller.co_filename.startswith(_ENGINE) and not callee.co_filename.startswith(_ENGINE):
+            if caller.co_name in ("block_on", "<lambda>") or module.startswith(
+                ("anyio", "actors.runs", "protocol")
+            ):
+                continue
+            return index
+    return None

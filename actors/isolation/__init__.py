@@ -1,0 +1,88 @@
+"""Environments and scorers in worker processes, which unlike threads can be killed.
+
+A worker holds one environment, or one scorer call, at a time. So a hang or a crash costs only its own
+episode. It contains accidents, not malice: a worker has all the rights of its parent.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from protocol.errors import ConfigError
+from protocol.interfaces import EnvFactory, Environment, Step
+from protocol.records import Task
+from protocol.site import Shared, current_site
+
+if TYPE_CHECKING:
+    from actors.isolation.pool import Pool, Worker
+
+
+def isolated_env(env: Environment | EnvFactory) -> Environment:
+    """`env`, with each episode's environment made, stepped and closed in a worker process."""
+    env = Environment.of(env)
+    return env if isinstance(env.factory, _Isolated) else replace(env, factory=_IsolatedFactory(env.factory))
+
+
+def isolated_scorer(scorer: Any) -> Any:
+    """A scorer or a group scorer, with each call made in a worker process."""
+    return scorer if isinstance(scorer, _Isolated) else _IsolatedScorer(scorer)
+
+
+class _Isolated:
+    def __init__(self, hook: Any) -> None:
+        from actors.isolation.shipping import ship
+
+        self.__wrapped__ = hook  # Recorded as the hook itself, so that a run can be resumed in isolation.
+        try:
+            self._shipped = ship(hook)
+        except Exception as error:
+            raise ConfigError(
+                f"{getattr(hook, '__name__', hook)!s:.80} cannot be isolated: {error}"
+            ) from error
+
+    async def prepare_run(self, shared: Shared) -> None:
+        """Loads the hook before any episode's deadline is running."""
+        await self._pool(shared).start()
+
+    def _pool(self, shared: Shared | None = None) -> "Pool":
+        from actors.isolation.pool import Pools
+
+        site = current_site.get()
+        if (shared := shared or (site.shared if site else None)) is None:
+            raise ConfigError("an isolated hook works only inside a run")
+        return shared.get(Pools).of(self._shipped)
+
+
+class _IsolatedScorer(_Isolated):
+    async def __call__(self, subject: Any) -> Any:
+        pool = self._pool()
+        worker = await pool.borrow()
+        try:
+            return await worker.ask("call", subject)
+        finally:
+            pool.give_back(worker)
+
+
+class _IsolatedFactory(_Isolated):
+    async def __call__(self, task: Task) -> "_RemoteEnv":
+        pool = self._pool()
+        return _RemoteEnv(pool, await pool.borrow(), task)
+
+
+class _RemoteEnv:
+    def __init__(self, pool: "Pool", worker: "Worker", task: Task) -> None:
+        self._pool, self._worker, self._task = pool, worker, task
+
+    async def reset(self) -> Any:
+        await self._worker.ask("make", self._task)
+        return await self._worker.ask("reset")
+
+    async def step(self, action: Any) -> Step[Any]:
+        step: Step[Any] = await self._worker.ask("step", action)
+        return step
+
+    async def close(self) -> None:
+        try:
+            if self._worker.alive:
+                await self._worker.ask("close")
+        finally:
+            self._pool.give_back(self._worker)

@@ -1,0 +1,44 @@
+"""Pickling that another process can undo, for hooks as well as for the values that they pass."""
+
+import functools
+import io
+import pickle
+import sys
+from types import FunctionType
+from typing import Any
+
+from actors.envs.importing import import_reference
+
+try:
+    from cloudpickle import Pickler
+
+    BY_VALUE = True
+except ImportError:
+    from pickle import Pickler
+
+    BY_VALUE = False
+
+_NEEDS_EXTRA = 'lambdas, closures and what a script itself defines need pip install ".[workers]"'
+
+
+class _Shipper(Pickler):  # type: ignore[misc]
+    def reducer_override(self, thing: Any) -> Any:
+        if isinstance(thing, type | FunctionType):
+            module, name = sys.modules.get(thing.__module__), thing.__qualname__
+            by_name_alone = thing.__module__ != "__main__" and "<" not in name
+            if not by_name_alone and not BY_VALUE:
+                raise pickle.PicklingError(_NEEDS_EXTRA)
+            # A module that we loaded from a file has no spec, and no name that `import` would find.
+            if by_name_alone and module and module.__spec__ is None and hasattr(module, "__file__"):
+                return _from_file, (module.__file__, name)
+        return super().reducer_override(thing) if BY_VALUE else NotImplemented
+
+
+def ship(value: Any) -> bytes:
+    _Shipper(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+    return buffer.getvalue()
+
+
+@functools.cache
+def _from_file(path: str, name: str) -> Any:
+    return import_reference(f"{path}:{name}")[1]
