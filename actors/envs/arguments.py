@@ -59,6 +59,11 @@ def fit_arguments(
     return {name: _convert(name, value, named.get(name)) for name, value in args.items()}
 
 
+def accepts(function: Callable[..., Any], name: str) -> bool:
+    parameters = inspect.signature(function).parameters
+    return name in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+
+
 def _convert(name: str, value: Any, parameter: inspect.Parameter | None) -> Any:
     from pydantic import PydanticUserError, TypeAdapter, ValidationError  # Slow to import.
 

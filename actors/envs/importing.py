@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib
+import importlib.util
 import os.path
 import re
 import sys
@@ -12,16 +13,26 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from actors.envs.neighbours import OUR_PACKAGES, builtins_for
 from protocol.errors import ConfigError, explain
 
 _REFERENCE = re.compile(r"(?P<place>.+?)(?::(?P<name>[^\W\d][\w.]*))?")
 _IMPORTS_PROTOCOL = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*(?:from|import) +protocol\b", re.MULTILINE)
-_OUR_PACKAGES = ("actors", "protocol")
+_PRIVATE_PREFIX = re.compile(r"actors\.envs\.neighbours\.[0-9a-f]+\.")
 _IMPORTING: dict[str, threading.RLock] = {}  # A second load of a file must not get its half-made module.
 
 
 def names_code(reference: str) -> bool:
     return reference.endswith(".py") or ":" in reference
+
+
+def names_module(reference: str) -> bool:
+    """Whether a name with no colon is a module that could hold an environment. Nothing is imported."""
+    top, *rest = reference.split(".")
+    if not all(map(str.isidentifier, (top, *rest))) or top in sys.stdlib_module_names:
+        return False
+    spec = importlib.util.find_spec(top)
+    return bool(spec and spec.origin) or bool(rest and (spec or Path(top).is_dir()))
 
 
 def import_reference(reference: str) -> tuple[ModuleType, Any]:
@@ -59,7 +70,15 @@ def describe_error(error: BaseException) -> str:
     stack = traceback.extract_tb(error.__traceback__)
     frames = [frame for frame in stack if not frame.filename.startswith((*libraries, "<"))]
     where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    return explain(error) + where
+    said = _PRIVATE_PREFIX.sub("", explain(error)) + where
+    if isinstance(error, ImportError) and (
+        (error.name or "").partition(".")[0] == "freesolo"
+        or any("-packages/freesolo/" in frame.filename for frame in stack)
+    ):
+        said += (
+            '; install the Freesolo SDK and what it needs with `pip install ".[freesolo]"` in the checkout'
+        )
+    return said
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -71,7 +90,7 @@ def _import_file(path: Path) -> ModuleType:
     with _IMPORTING.setdefault(name, threading.RLock()):
         if name not in sys.modules:
             module = sys.modules[name] = ModuleType(name)
-            module.__file__ = str(path)
+            vars(module).update(__file__=str(path), __builtins__=builtins_for(path.parent))
             try:
                 exec(compile(source, path, "exec", dont_inherit=True), vars(module))
             except BaseException:
@@ -87,7 +106,7 @@ def _imports_protocol(module: ModuleType, folder: Path) -> bool:
 
 def _clash(folder: Path, mention: str) -> str | None:
     """What to say if `folder` has a module by the name of one of ours, and `mention` has that name."""
-    for package in _OUR_PACKAGES:
+    for package in OUR_PACKAGES:
         ours = Path(sys.modules[package].__file__ or "").resolve()
         for theirs in (folder / f"{package}.py", folder / package / "__init__.py"):
             if re.search(rf"(^|'){package}\b", mention) and theirs.is_file() and theirs != ours:
