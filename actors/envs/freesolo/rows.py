@@ -1,0 +1,127 @@
+"""A dataset's rows as tasks, and a task as the SDK's `TaskExample`."""
+
+import codecs
+import copy
+import csv
+import io
+import json
+from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from freesolo.datasets import TaskExample, stable_example_id
+from freesolo.datasets.records import load_records, task_example_from_record
+
+from protocol.errors import ConfigError
+from protocol.records import Task
+
+
+def tasks_from(source: Path | Iterable[Any], name: str) -> list[Task]:
+    """A task's `metadata` is the rest of its row, so that the row can be made whole again."""
+    tasks: dict[str, Task] = {}
+    for index, (where, item) in enumerate(_read(source) if isinstance(source, Path) else _numbered(source)):
+        row = _canonical(item, f"{name}, {where}")
+        if row.get("id") in (None, ""):
+            row["id"] = stable_example_id(index)
+        task_id = str(row["id"])
+        task_id = free_name(f"{task_id}_row{index + 1}", tasks) if task_id in tasks else task_id
+        target = row.pop("output") if row.get("output") is not None else None
+        tasks[task_id] = Task(task_id, row.pop("input"), target, row)
+    if not tasks:
+        raise ConfigError(f"{name} has no rows; add some, or pass dataset_path or records")
+    return list(tasks.values())
+
+
+def example_for(task: Task) -> Any:
+    """A new `TaskExample` that shares nothing with any other."""
+    target = {} if task.target is None else {"output": task.target}
+    row = copy.deepcopy({"input": task.input, **target, "id": task.id, **task.metadata})
+    return replace(task_example_from_record(row), id=str(row["id"]))
+
+
+def free_name(name: str, taken: Container[str]) -> str:
+    if name not in taken:
+        return name
+    return next(other for number in count(2) if (other := f"{name}_{number}") not in taken)
+
+
+def decode(content: bytes, errors: str = "strict") -> str:
+    """Text as any editor saves it, with its lines ending in one way."""
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16" if is_wide else "utf-8-sig", errors)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _canonical(item: Any, where: str) -> dict[str, Any]:
+    if isinstance(item, TaskExample):
+        parts = {"input": item.input, "output": item.output, "id": item.id, "metadata": item.metadata or None}
+        row = dict(item.record or {})
+        row |= {key: value for key, value in parts.items() if value is not None and row.get(key) is None}
+    elif isinstance(item, str | Mapping):
+        row = {"input": item} if isinstance(item, str) else dict(item)
+    else:
+        raise ConfigError(f"{where}: {item!r:.80} is not a row; a row is an object with an `input`")
+    if row.get("input") is None:
+        why = "it is empty" if "input" in row else f"its fields are {list(row)!r:.200}"
+        raise ConfigError(f"{where}: the row has no `input`; {why}")
+    return row
+
+
+def _numbered(items: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    return ((f"row {number}", item) for number, item in enumerate(items, 1))
+
+
+def _read(path: Path) -> Iterator[tuple[str, Any]]:
+    """The SDK's formats. Its own readers stumble over a byte order mark, and do not say where a fault is."""
+    kind = path.suffix.lower()
+    if not path.is_file():
+        raise ConfigError(f"there is no dataset file {path}; check dataset_path")
+    if kind == ".bson":
+        yield from _numbered(load_records(path))
+        return
+    if kind not in (".jsonl", ".json", ".csv", ".txt"):
+        raise ConfigError(f"cannot read {path}; a Freesolo dataset is .jsonl, .json, .csv, .txt or .bson")
+    try:
+        text = decode(path.read_bytes())
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}, line {line}: the text is not UTF-8; save it as UTF-8") from None
+
+    if kind == ".csv":
+        yield from _table(text, path)
+    elif kind == ".json":
+        rows = _json(text, path, 1)
+        if not isinstance(rows := rows.get("data") if isinstance(rows, dict) else rows, list):
+            raise ConfigError(f'{path} must hold a list of rows, or {{"data": [...]}}')
+        yield from _numbered(rows)
+    else:
+        for number, content in enumerate(text.split("\n"), 1):
+            if content := content.strip():
+                yield f"line {number}", content if kind == ".txt" else _json(content, path, number)
+
+
+def _json(text: str, path: Path, first_line: int) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"{path}, line {first_line + error.lineno - 1}: bad JSON ({error.msg})") from None
+
+
+def _table(text: str, path: Path) -> Iterator[tuple[str, Any]]:
+    heading = text.lstrip().partition("\n")[0]
+    separator = max(",;\t", key=heading.count)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    rows = (cells for cells in reader if any(map(str.strip, cells)))
+    try:
+        header = [name.strip() for name in next(rows, [])]
+        # An `Output` column that was passed over would score every reply against nothing.
+        header = [name.lower() if name.lower() in ("input", "output", "id") else name for name in header]
+        for cells in rows:
+            if any(cells[len(header) :]):
+                raise csv.Error("more cells than the header has; quote those that hold a separator")
+            row = dict.fromkeys(header) | dict(zip(header, cells, strict=False))
+            yield f"line {reader.line_num}", row | {"input": None} if row.get("input") == "" else row
+    except csv.Error as error:
+        raise ConfigError(f"{path}, line {reader.line_num}: {error}") from None

@@ -1,0 +1,111 @@
+"""Calling the SDK's scorers, once for each episode, and turning their results into scores."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+from freesolo.environments import EnvironmentEpisode, EnvironmentTurn, RewardResult
+
+from actors.envs.freesolo.instance import Instance, messages_from, text_of
+from actors.envs.freesolo.playing import Play, Plays, same
+from actors.envs.freesolo.rows import example_for, free_name
+from protocol.chat import Message
+from protocol.errors import ActorsError, ContractError, FatalError
+from protocol.interfaces import Score
+from protocol.plain import finite
+from protocol.records import Episode, Task
+
+
+class ScorerFailed(ActorsError):
+    """The scorer's result had its `error` set."""
+
+    retriable = True
+
+
+class Scoring:
+    def __init__(self, instance: Instance, plays: Plays, *, keep_errors: bool) -> None:
+        self._instance, self._plays, self._keep_errors = instance, plays, keep_errors
+
+    def freesolo_reward(self, episode: Episode) -> Score:
+        [result] = self._results([self._plays.behind(episode)])
+        return self._score(result)
+
+    def freesolo_rewards(self, episodes: Sequence[Episode]) -> list[Score | Exception]:
+        """A call takes one example, so episodes whose examples have come to differ go in separate calls."""
+        verdicts: dict[int, Score | Exception] = {}
+        calls: list[tuple[Any, dict[int, Play]]] = []
+        for index, episode in enumerate(episodes):
+            try:
+                play = self._plays.behind(episode)
+            except ContractError as error:
+                verdicts[index] = error
+                continue
+            state = vars(play.example)
+            if (plays := next((plays for known, plays in calls if same(known, state)), None)) is None:
+                calls.append((state, plays := {}))
+            plays[index] = play
+
+        for _, plays in calls:
+            try:
+                verdicts |= zip(plays, map(self._verdict, self._results(list(plays.values()))), strict=True)
+            except Exception as error:
+                if len(plays) == len(episodes) or isinstance(error, FatalError):
+                    raise  # So the run's retries apply, as no score would be paid for twice.
+                verdicts |= dict.fromkeys(plays, error)
+        return [verdicts[index] for index in range(len(episodes))]
+
+    def score_transcript(
+        self, task: Task, completion: Sequence[Message] | str, prompt: Sequence[Message] = ()
+    ) -> Score:
+        if isinstance(completion, str):
+            [result] = self._instance.score("score_responses", example_for(task), [completion])
+            return self._score(result)
+        turns = messages_from(completion, "the completion")
+        replies = [text_of(message) for message in turns if message["role"] == "assistant"]
+        episode = _episode(messages_from(prompt, "the prompt"), turns, replies[-1] if replies else "", [])
+        [result] = self._instance.score("score_episodes", example_for(task), [episode])
+        return self._score(result)
+
+    def _results(self, plays: list[Play]) -> list[Any]:
+        example = plays[0].example
+        if not self._instance.is_multi_turn:
+            return self._instance.score("score_responses", example, [play.response_text for play in plays])
+        episodes = [_episode(p.prompt, p.turns, p.response_text, p.step_metadata) for p in plays]
+        return self._instance.score("score_episodes", example, episodes)
+
+    def _verdict(self, result: Any) -> Score | Exception:
+        try:
+            return self._score(result)
+        except ActorsError as error:
+            return error
+
+    def _score(self, result: Any) -> Score:
+        if not isinstance(result, RewardResult):
+            raise ContractError(f"the scorer returned {result!r:.80}; it must return RewardResult(score=...)")
+        if result.error and not self._keep_errors:
+            raise ScorerFailed(
+                f"the scorer reported an error: {result.error}; to count its score of {result.score} "
+                "all the same, pass -a keep_error_scores=true"
+            )
+        reward = finite(result.score, "the scorer's score")
+        scores: dict[str, float] = {}
+        for metric in result.metrics or ():
+            if metric.score is not None:
+                name = free_name(str(metric.name or "metric"), {*scores, "total"})
+                scores[name] = finite(metric.score, f"the metric {name!r}")
+        remarks = [result.reason, result.error and f"error: {result.error}"]
+        explanation = "; ".join(str(remark) for remark in remarks if remark) or None
+        return Score(reward, bool(result.resolved_success()), scores | {"total": reward}, explanation)
+
+
+def _episode(prompt: list[Message], turns: list[Message], response_text: str, steps: list[Any]) -> Any:
+    messages = [
+        message | {"content": ""} if message.get("content") is None else message
+        for message in copy.deepcopy([*prompt, *turns])
+    ]
+    return EnvironmentEpisode(
+        messages=tuple(messages),
+        response_text=response_text,
+        turns=tuple(EnvironmentTurn(m["role"], m["content"], m.get("name")) for m in messages[len(prompt) :]),
+        metadata={"steps": list(steps)} if steps else {},
+    )

@@ -1,0 +1,143 @@
+"""The trees of commits, shared by all of a user's processes.
+
+An entry appears by one rename and leaves by one, so whatever is there is whole. Locks are on the folders
+themselves: the system frees them if a process dies, and they leave no file behind.
+"""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import time
+import weakref
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from actors.envs.remote.errors import GitHubUnavailable
+from protocol.errors import ConfigError
+
+MAX_ENTRIES = 32
+MAX_BYTES = 4 * 2**30
+SPARED_SECONDS = 600
+_POLL = 0.05
+_OURS = re.compile(r"[0-9a-f]{64}(\.partial)?")
+
+Fill = Callable[[Path, Path], Awaitable[int]]
+"""Makes a tree at its first path, with the second as a scratch file, and returns the tree's size."""
+
+
+class Lease:
+    """A lock on a folder, held until `release` or until nothing refers to it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.tree = folder / "tree"
+        self._descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        self.release = weakref.finalize(self, os.close, self._descriptor)
+
+    @classmethod
+    def take(cls, folder: Path, mode: int) -> "Lease | None":
+        """None if the folder is locked or gone."""
+        with suppress(FileNotFoundError, BlockingIOError):
+            lease = cls(folder)
+            fcntl.flock(lease._descriptor, mode | fcntl.LOCK_NB)
+            if os.path.samestat(os.fstat(lease._descriptor), folder.stat()):  # It may have just been moved.
+                return lease
+        return None
+
+
+class Cache:
+    def __init__(self, home: str | os.PathLike[str]) -> None:
+        self._root = root = Path(os.path.expanduser(home), "environments").resolve()  # noqa: PTH111
+        try:
+            root.mkdir(0o700, parents=True, exist_ok=True)
+            # Whoever owns the folder above can swap this one, and so choose the code that runs.
+            if root.stat().st_uid != os.getuid() or root.parent.stat().st_uid not in (0, os.getuid()):
+                raise PermissionError(0, "it belongs to another user")
+            root.chmod(0o700)
+        except OSError as error:
+            raise ConfigError(
+                f"cannot use {root} as the cache: {error.strerror}; name a folder of your own with --cache"
+            ) from None
+
+    async def get(self, key: str, fill: Fill, seconds: float) -> Lease:
+        """The entry for `key`. Of all who miss it at once, one fills it and the rest wait up to `seconds`."""
+        entry = self._root / hashlib.sha256(key.encode()).hexdigest()
+        deadline = anyio.current_time() + seconds
+        while not (lease := Lease.take(entry, fcntl.LOCK_SH)):
+            if await self._fill(entry, fill):
+                continue
+            if anyio.current_time() > deadline:
+                raise GitHubUnavailable(f"another load has been fetching {key} for {seconds:g} s; try again")
+            await anyio.sleep(_POLL)
+        os.utime(entry)
+        await anyio.to_thread.run_sync(self._evict)
+        return lease
+
+    async def _fill(self, entry: Path, fill: Fill) -> bool:
+        """False if it is someone else's turn."""
+        if not (turn := _take_workspace(entry)):
+            return False
+        workspace = _workspace(entry)
+        try:
+            if await anyio.Path(entry).exists():
+                return False
+            draft = workspace / "draft"
+            await anyio.to_thread.run_sync(_remove, draft)  # What a killed process left.
+            draft.mkdir()
+            size = await fill(draft / "tree", workspace / "archive")
+            (draft / "size").write_text(str(size))
+            draft.rename(entry)
+            return True
+        finally:
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(_remove, workspace)
+            turn.release()
+
+    def _evict(self) -> None:
+        entries = []
+        for path in self._root.iterdir():
+            with suppress(OSError, ValueError):  # Other processes are at work here too.
+                if not _OURS.fullmatch(path.name):
+                    continue
+                if not path.suffix:
+                    entries.append((path.stat().st_mtime, int((path / "size").read_text()), path))
+                elif abandoned := Lease.take(path, fcntl.LOCK_EX):
+                    _remove(path)
+                    abandoned.release()
+        count, total = len(entries), sum(size for _, size, _ in entries)
+        for used, size, path in sorted(entries):
+            if (count <= MAX_ENTRIES and total <= MAX_BYTES) or used > time.time() - SPARED_SECONDS:
+                return
+            if _discard(path):
+                count, total = count - 1, total - size
+
+
+def _workspace(entry: Path) -> Path:
+    return entry.with_suffix(".partial")
+
+
+def _take_workspace(entry: Path) -> Lease | None:
+    with suppress(FileExistsError):
+        _workspace(entry).mkdir()
+    return Lease.take(_workspace(entry), fcntl.LOCK_EX)
+
+
+def _discard(entry: Path) -> bool:
+    """False if the entry is in use."""
+    if not (unused := Lease.take(entry, fcntl.LOCK_EX)) or not (turn := _take_workspace(entry)):
+        return False
+    _remove(_workspace(entry) / "draft")
+    entry.rename(_workspace(entry) / "draft")
+    _remove(_workspace(entry))
+    turn.release()
+    unused.release()
+    return True
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
