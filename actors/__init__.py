@@ -14,6 +14,8 @@ from actors.engine.limits import Limits
 from actors.engine.run import EpisodeStream
 from actors.engine.runtime import Runtime, run_episodes, run_episodes_sync
 from actors.envs.loading import load_environment
+from actors.envs.remote.errors import GitHubRateLimited, GitHubUnavailable
+from actors.envs.remote.github import GitHub
 from actors.isolation import isolated_env, isolated_scorer
 from actors.models.chat_model import ChatModel
 from actors.policies.chat import ChatPolicy
@@ -47,6 +49,9 @@ __all__ = [
     "EpisodeStream",
     "FatalError",
     "Finding",
+    "GitHub",
+    "GitHubRateLimited",
+    "GitHubUnavailable",
     "InvalidAction",
     "Limits",
     "ModelError",

@@ -142,7 +142,9 @@ Tasks = Iterable[Task] | AsyncIterable[Task]
 EnvFactory = Callable[[Task], Env | Awaitable[Env]]
 Policy = Callable[[Turn], Any]
 Scorer = Callable[[Episode], Verdict | Awaitable[Verdict]]
-GroupScorer = Callable[[Sequence[Episode]], Sequence[Verdict] | Awaitable[Sequence[Verdict]]]
+GroupVerdicts = Sequence[Verdict | Exception]
+"""One for each episode. An exception in an episode's place fails that episode alone."""
+GroupScorer = Callable[[Sequence[Episode]], GroupVerdicts | Awaitable[GroupVerdicts]]
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -156,6 +158,10 @@ class Environment:
     """How many of `tasks` a run plays unless told. Endless tasks need it."""
     scorer: Scorer | None = None
     group_scorer: GroupScorer | None = None
+    transcript_scorer: Callable[[Task, Sequence[Message] | str, Sequence[Message]], Verdict] | None = None
+    """Scores a completion that was made elsewhere, given its task, itself and its prompt. It may block."""
+    demonstration: Callable[[Task], tuple[list[Message], list[Message]]] | None = None
+    """A task's prompt and the messages that should follow it, for supervised training. It may block."""
     prompt: Prompt | None = None
     baselines: Mapping[str, Policy] = field(default_factory=dict)
     """Policies that need no model, by name. The command line plays the first unless told."""
@@ -164,6 +170,8 @@ class Environment:
     name: str = ""
     args: Mapping[str, Any] = field(default_factory=dict)
     """What it was loaded with. A run records these and resumes only with the same."""
+    commit: str | None = None
+    """The commit that a remote environment was loaded from. A run records this too."""
 
     @classmethod
     def of(cls, env: "Environment | EnvFactory") -> "Environment":

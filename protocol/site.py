@@ -53,6 +53,8 @@ class Site:
     """Model calls that no record has claimed yet."""
     notes: list[str] = field(default_factory=list)
     """Remarks for the episode's record."""
+    kept: object = None
+    """Whatever the environment needs to stay alive until the episode is recorded, and no longer."""
 
     async def call_model(self, request: Mapping[str, Any], call: ModelCall, ask: Ask) -> Reply:
         """The engine's own sites also journal the call and hold it to the run's budget."""

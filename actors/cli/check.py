@@ -5,12 +5,19 @@ from actors.cli.env_options import EnvOptions
 from actors.cli.options import Switch
 from actors.cli.policy_options import named_policy
 from actors.cli.process import set_up_process, stdout_kept_clean
+from actors.cli.remote_options import RemoteOptions
 from actors.cli.terminal import Exit, print_json, print_rows
 from actors.engine.runtime import block_on
 
 
 def check(
-    env: str, /, *, policy: str | None = None, json: Switch = False, loading: EnvOptions = EnvOptions()
+    env: str,
+    /,
+    *,
+    policy: str | None = None,
+    json: Switch = False,
+    loading: EnvOptions = EnvOptions(),
+    remote: RemoteOptions = RemoteOptions(),
 ) -> int:
     """Check that an environment keeps its contract, can be recorded and is deterministic.
 
@@ -19,7 +26,7 @@ def check(
     Parameters
     ----------
     env
-        A built-in name, a file.py or a module:factory.
+        A built-in name, a file.py, a folder, a module:factory or github:OWNER/REPO.
     policy
         Who plays. By default one of the environment's own, or actions made up to fit its prompt.
     json
@@ -28,7 +35,7 @@ def check(
     set_up_process("off")
 
     async def find() -> list[Finding]:
-        loaded = await loading.load(env)
+        loaded = await loading.load(env, **await remote.keywords(env))
         return await check_environment(loaded, policy=named_policy(loaded, policy) if policy else None)
 
     with stdout_kept_clean():

@@ -1,7 +1,7 @@
 """The flags that say how an environment is loaded."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
@@ -16,5 +16,5 @@ class EnvOptions:
     arg: Annotated[list[str] | None, Parameter(name=["--arg", "-a"], negative="")] = None
     """KEY=VALUE for the environment. Repeat it for more."""
 
-    async def load(self, reference: str) -> Environment:
-        return await load_environment(reference, parse_pairs(self.arg or [], "-a"))
+    async def load(self, reference: str, **remote: Any) -> Environment:
+        return await load_environment(reference, parse_pairs(self.arg or [], "-a"), **remote)

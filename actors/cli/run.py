@@ -20,6 +20,7 @@ from actors.cli.options import Switch
 from actors.cli.policy_options import ModelOptions, choose_policy
 from actors.cli.process import LogLevel, set_up_process, stdout_kept_clean, until_signalled
 from actors.cli.progress import show_progress
+from actors.cli.remote_options import RemoteOptions
 from actors.cli.show import print_summary
 from actors.cli.terminal import Exit, command, complain, say
 from actors.engine.plan import RunOptions
@@ -58,6 +59,7 @@ def run(
     json: Switch = False,
     log_level: LogLevel | None = None,
     loading: EnvOptions = EnvOptions(),
+    remote: RemoteOptions = RemoteOptions(),
     model: ModelOptions = ModelOptions(),
     limits: LimitOptions = LimitOptions(),
     budgets: BudgetOptions = BudgetOptions(),
@@ -70,7 +72,7 @@ def run(
     Parameters
     ----------
     env
-        A built-in name (see `episodes list`), a file.py or a module:factory.
+        A built-in name (see `episodes list`), a file.py, a folder, a module:factory or github:OWNER/REPO.
     policy
         One of the environment's policies (by default its first), or your own as file.py:name.
     tasks
@@ -109,7 +111,8 @@ def run(
     outcome = _Outcome()
 
     async def play() -> None:
-        loaded = _isolated(await loading.load(env), isolate)
+        loaded = await loading.load(env, **await remote.keywords(env, out if resume else None))
+        loaded = _isolated(loaded, isolate)
         name, player = choose_policy(loaded, policy, model)
         directory = out or _new_directory(loaded.name)
         options = RunOptions(

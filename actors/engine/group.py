@@ -75,6 +75,7 @@ class Group:
             self._finish(episode, site)
 
     def _finish(self, episode: Episode, site: Account) -> None:
+        site.kept = None
         if not episode.is_unfinished:
             site.write_off_unheard()
         elif not self._crew.plan.journal:  # No resume will hear these again, so this record must count them.

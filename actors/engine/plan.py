@@ -157,6 +157,7 @@ class Plan:
         """What decides the results, and so must not change on resume."""
         return _recordable(
             env=self.env.name or describe(self.env.factory),
+            **({"commit": self.env.commit} if self.env.commit else {}),
             args=self.env.args,
             policy=self._policy_description(),
             oracle=self.policy_is_oracle,

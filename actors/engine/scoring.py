@@ -54,7 +54,7 @@ async def _score(
     while True:
         try:
             answer = await crew.stages.scorer.ask(Request(scorer, subject, site, crew.meters["scorer"]))
-            episodes = [with_verdict(*pair) for pair in zip(episodes, one_each(answer), strict=True)]
+            episodes = [_judged(*pair) for pair in zip(episodes, one_each(answer), strict=True)]
             break
         except Exception as error:
             failure = failure_of(error, "scorer")
@@ -66,6 +66,12 @@ async def _score(
     if retried:
         episodes = [replace(episode, retried=[*episode.retried, *retried]) for episode in episodes]
     return episodes
+
+
+def _judged(episode: Episode, verdict: Any) -> Episode:
+    if isinstance(verdict, Exception):
+        return unscored(episode, stop="error", error=failure_of(verdict, "scorer"))
+    return with_verdict(episode, verdict)
 
 
 def _as_played(episode: Episode) -> Episode:
