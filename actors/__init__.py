@@ -9,6 +9,7 @@ if not hasattr(_protocol, "IS_EPISODE_ACTORS"):
     )
 
 from actors.checking import Finding, check_environment
+from actors.cluster import Workers
 from actors.engine.budgets import Budget, Price
 from actors.engine.limits import Limits
 from actors.engine.run import EpisodeStream
@@ -68,6 +69,7 @@ __all__ = [
     "Summary",
     "Task",
     "Turn",
+    "Workers",
     "__version__",
     "check_environment",
     "isolated_env",

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from cyclopts import Parameter
 
+from actors.cluster import Workers
 from actors.engine.limits import Limits
 from protocol.errors import ConfigError
 
@@ -27,6 +28,16 @@ class LimitOptions:
     """Seconds for one reset or step."""
     scorer_timeout: float = _DEFAULT.scorer_timeout
     """Seconds for one score."""
+
+    workers: int | None = None
+    """Play in so many processes, which share the policy limit."""
+    ray: str | None = None
+    """The address of a Ray cluster (or auto) on which to put the workers."""
+
+    def placement(self) -> Workers | None:
+        if self.workers is None and self.ray is not None:
+            raise ConfigError("--ray needs to know how many actors to start; add --workers N")
+        return None if self.workers is None else Workers(self.workers, self.ray)
 
     def limits(self, samples: int = 1) -> Limits:
         for flag in ("concurrency", "policy_limit", "env_limit", "scorer_limit"):

@@ -52,6 +52,7 @@ def run(
     retry_failed: Switch = False,
     retries: int = 0,
     max_failures: float | None = None,
+    enough_groups: int | None = None,
     max_turns: int = 10_000,
     max_invalid: int = 3,
     isolate: Literal["env", "scorer", "all"] | None = None,
@@ -91,6 +92,8 @@ def run(
         Further tries for an episode that raised or timed out.
     max_failures
         Stop past this many failed episodes or, below 1, this share.
+    enough_groups
+        End once so many tasks have all their samples, and cancel the stragglers.
     max_turns
         Truncate an episode after so many steps.
     max_invalid
@@ -127,6 +130,8 @@ def run(
             resume=resume,
             retry_failed=retry_failed,
             journal=journal,
+            enough_groups=enough_groups,
+            workers=limits.placement(),
         )
         options |= budgets.run_options()
         async with (

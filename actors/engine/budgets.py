@@ -88,9 +88,7 @@ class Purse:
         """Never returns if the budget is spent: the episode is cancelled with the run, and can be resumed."""
         if self._needs_price and self._price(call) is None:
             raise FatalError(f"a cost budget needs a price for {call.model!r}; add one (--price)")
-        if self._refusal is None and (part := self.spent.exhausts(self._budget)):
-            used = f"{self.spent.tokens:,} tokens" if part == "token" else f"{self.spent.cost:,.4g}"
-            self._refusal = f"the run's {part} budget is spent ({used} so far); raise it and resume"
+        self._refusal = self._refusal or self.refusal()
         if self._refusal is not None:
             self._stop_once_quiet()
             await anyio.sleep_forever()
@@ -105,6 +103,12 @@ class Purse:
                 f"{call.model!r} reports no token usage, so the budget cannot be kept; resume without it"
             )
         self._stop_once_quiet()
+
+    def refusal(self) -> str | None:
+        if (part := self.spent.exhausts(self._budget)) is None:
+            return None
+        used = f"{self.spent.tokens:,} tokens" if part == "token" else f"{self.spent.cost:,.4g}"
+        return f"the run's {part} budget is spent ({used} so far); raise it and resume"
 
     def charge(self, call: ModelCall) -> None:
         if call.usage is not None and (price := self._price(call)) is not None:

@@ -107,7 +107,7 @@ class EnvironmentActor:
         seat.initial, seat.target = self._initial, task.target if plan.policy_is_oracle else None
         invalid_in_a_row, tokens, spent = 0, TokenChain(), Spent()
         if plan.on_step is not None:
-            self._announce(plan.on_step, self._initial, None)
+            self._announce(self._initial, None)
 
         while len(steps) < plan.max_turns:
             if site.purse is not None and (part := spent.exhausts(plan.episode_budget)):
@@ -134,7 +134,7 @@ class EnvironmentActor:
             if site.purse is not None:
                 spent.add(step.calls)
             if plan.on_step is not None:
-                self._announce(plan.on_step, step.observation, step)
+                self._announce(step.observation, step)
 
             if step.terminated or step.truncated:
                 return "terminated" if step.terminated else "truncated"
@@ -169,10 +169,21 @@ class EnvironmentActor:
         self._site.notes.append(f"the environment did not close: {trouble}")
         log(logging.WARNING, "close_failed", self._site, stage="env", error=trouble)
 
-    def _announce(
-        self, on_step: Callable[[LiveStep], None], observation: Any, step: StepRecord | None
-    ) -> None:
-        try:
-            on_step(LiveStep(self._drawn.record.id, self._sample, len(self._steps), observation, step))
-        except Exception as error:  # An onlooker's mistake is no reason to lose the episode.
-            log(logging.WARNING, "on_step_failed", self._site, error=explain(error))
+    def _announce(self, observation: Any, step: StepRecord | None) -> None:
+        self._crew.announce(
+            LiveStep(self._drawn.record.id, self._sample, len(self._steps), observation, step)
+        )
+
+
+def blank_record(drawn: Drawn, sample: int, failure: Failure | None) -> Episode:
+    """For an episode of which nothing is known but that it failed, or else that it was cancelled."""
+    return Episode(
+        task_index=drawn.index,
+        sample=sample,
+        task_id=drawn.record.id,
+        stop="cancelled" if failure is None else "error",
+        error=failure,
+        started=time.time(),
+        ended=time.time(),
+        task=drawn.record,
+    )

@@ -11,13 +11,14 @@ from actors.engine.crew import Crew
 from actors.engine.environment import EnvironmentActor
 from actors.engine.scoring import score_episode, score_group, unscored
 from actors.engine.tasks import Drawn
+from actors.runs.journal import Tape
 from protocol.records import Episode
-from protocol.site import Site, current_site
+from protocol.site import current_site
 
 
 class Member(NamedTuple):
     sample: int
-    account: Account
+    tape: Tape | None
     played: Episode | None
     """The episode, if an earlier leg played it to its end."""
 
@@ -25,7 +26,7 @@ class Member(NamedTuple):
 class Group:
     """Calls `settle` exactly once for each sample, whether it is scored, fails or is cancelled."""
 
-    def __init__(self, crew: Crew, drawn: Drawn, settle: Callable[[Episode, Site], None]) -> None:
+    def __init__(self, crew: Crew, drawn: Drawn, settle: Callable[[Episode], None]) -> None:
         self._crew = crew
         self._drawn = drawn
         self._settle = settle
@@ -45,7 +46,10 @@ class Group:
                 self._finish(unscored(episode, stop="cancelled"), site)
 
     async def _member(self, member: Member) -> None:
-        crew, (sample, site, played) = self._crew, member
+        crew, task, (sample, tape, played) = self._crew, self._drawn.record, member
+        if played is None and tape is not None and (on_tape := tape.played()) and on_tape.task == task:
+            played = on_tape
+        site = Account(crew.run_id, f"{task.id}#{sample}", crew.stages.shared, tape=tape, purse=crew.purse)
         current_site.set(site)
         actor = EnvironmentActor(crew, self._drawn, sample, site)
         try:
@@ -84,4 +88,4 @@ class Group:
         if site.calls or site.loose_calls or site.notes:
             calls, notes = [*episode.calls, *site.take_loose_calls()], [*episode.notes, *site.notes]
             episode = replace(episode, calls=calls, notes=notes)
-        self._settle(episode, site)
+        self._settle(episode)

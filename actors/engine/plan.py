@@ -4,7 +4,7 @@ import os
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, Protocol, TypedDict
 
 from actors.engine.budgets import Budget, Price
 from actors.engine.hooks import is_async
@@ -14,6 +14,10 @@ from protocol.errors import ConfigError, ContractError
 from protocol.interfaces import EnvFactory, Environment, GroupScorer, Policy, Scorer, Tasks
 from protocol.live import LiveStep
 from protocol.plain import plain
+
+
+class Placement(Protocol):
+    def _venue(self, crew: Any, settle: Any) -> Any: ...
 
 
 class RunOptions(TypedDict, total=False):
@@ -36,6 +40,10 @@ class RunOptions(TypedDict, total=False):
     """Further tries for an episode whose play or scoring raised or timed out."""
     max_failures: float | None
     """Stops the run past this many failed episodes or, if between 0 and 1, past this share of them."""
+    enough_groups: int | None
+    """Ends the run once so many tasks have all their samples, and cancels the stragglers."""
+    workers: Placement | None
+    """`Workers(n)` plays the groups in other processes, or on a Ray cluster."""
     budget: Budget | None
     """Stops the run, which can be resumed. Tokens and cost count the whole run, and seconds this leg."""
     episode_budget: Budget | None
@@ -69,6 +77,8 @@ class Plan:
     max_invalid: int = 3
     retries: int = 0
     max_failures: float | None = None
+    enough_groups: int | None = None
+    workers: Placement | None = None
     budget: Budget = field(default_factory=Budget)
     episode_budget: Budget = field(default_factory=Budget)
     prices: Mapping[str, Price] = field(default_factory=dict)
@@ -123,6 +133,10 @@ class Plan:
         require_count("seed", self.seed, least=-(2**63))
         if self.max_tasks is not None:
             require_count("max_tasks (-n)", self.max_tasks, least=1)
+        if self.enough_groups is not None:
+            require_count("enough_groups", self.enough_groups, least=1)
+        if self.workers is not None and not hasattr(self.workers, "_venue"):
+            raise ConfigError(f"workers is written as Workers(4), not {self.workers!r:.80}")
         if self.max_failures is not None and not self.max_failures >= 0:
             raise ConfigError(f"max_failures must be a count or a share, not {self.max_failures!r}")
         if self.samples > self.limits.episodes:
@@ -179,6 +193,8 @@ class Plan:
             retries=self.retries,
             max_failures=self.max_failures,
             retry_failed=self.retry_failed,
+            enough_groups=self.enough_groups,
+            workers=self.workers,
             budget=self.budget,
             prices=self.prices,
             journal=self.journal,

@@ -81,7 +81,7 @@ class Recorder:
     def no_more_episodes(self) -> None:
         self._submit.close()
 
-    async def serve(self) -> None:
+    async def serve(self, after_each_batch: Callable[[], None]) -> None:
         """Records until `no_more_episodes`. Raises OSError if the files cannot be written."""
         meter = self._meter
         async for first in self._inbox:
@@ -102,6 +102,7 @@ class Recorder:
                 if self.journal is not None:
                     self.journal.recorded(episode)
                 self._deliver.send_nowait((episode, written))
+            after_each_batch()
 
     async def next_recorded(self) -> Episode | None:
         """For the run's caller. None once the run is over."""

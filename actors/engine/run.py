@@ -1,89 +1,78 @@
-"""One run on a runtime: admitting its groups, deciding when it stops, and handing its episodes over."""
+"""One run on a runtime: its life from opening to its summary, and the reasons for which it stops."""
 
 import logging
-import secrets
-import time
-from contextlib import aclosing
-from dataclasses import replace
+import math
 from pathlib import Path
-from time import perf_counter
+from typing import Any
 
 import anyio
 import anyio.lowlevel
 from anyio.abc import TaskGroup
 
-from actors.engine.account import Account
-from actors.engine.budgets import Purse
+from actors.engine.admission import Admission
+from actors.engine.clock import LegClock
 from actors.engine.crew import Crew
-from actors.engine.group import Group, Member
 from actors.engine.hooks import contain
 from actors.engine.plan import Plan
 from actors.engine.recorder import Recorder
-from actors.engine.slots import Slots
 from actors.engine.stages import Stages
-from actors.engine.tasks import Drawn, count_tasks, draw_tasks, is_at_hand
+from actors.engine.tasks import count_tasks
+from actors.engine.venue import Here, Venue
 from actors.engine.watch import report_stalls
-from actors.runs.pace import Meter, Pace, find_bottleneck
 from actors.runs.summary import Status, Summary, plural
 from protocol.errors import RunStopped, explain
 from protocol.logs import log
 from protocol.records import Episode
-from protocol.site import Site
 
 _ENOUGH_FOR_A_SHARE = 20  # One failure in the first two episodes is no evidence of a 50% failure rate.
 
 
 class Run:
-    """An episode holds two things from admission on.
-
-    It holds one of the runtime's episode slots until it is scored, and a place in this run's own window
-    until the caller has taken it. So a slow caller or disk closes this run's window, and takes nothing
-    from the other runs.
-    """
-
     def __init__(self, plan: Plan, stages: Stages) -> None:
-        self.id = secrets.token_hex(6)
         self.plan = plan
         self.done = anyio.Event()
-        self._crew = Crew(plan, stages)
-        self.meters = self._crew.meters
-        self._recorder = Recorder(self._crew, self._cannot_record)
-        self._purse = self._new_purse()
-        self._window = Slots(plan.limits.episodes)
-        self._window_meter = Meter(plan.limits.episodes)
+        self._crew = crew = Crew(plan, stages, self.stop)
+        self.meters = crew.meters
+        self._recorder = Recorder(crew, self._cannot_record)
+        self._admission = Admission(crew, self._recorder)
+        self._venue: Venue = (
+            plan.workers._venue(crew, self._settle) if plan.workers else Here(crew, self._settle)
+        )
+        self._clock = LegClock(crew, self._recorder.tally)
         self._playing = anyio.CancelScope()
         self._status: Status = "running"
         self._stopped: RunStopped | None = None
         self._settled = self._failed = 0
         self._final: Summary | None = None
-        self._start_clock()
+
+    @property
+    def id(self) -> str:
+        return self._crew.run_id
 
     async def open(self) -> None:
         """Raises ConfigError for all that can be known to be wrong before any work starts."""
         try:
-            if is_at_hand(self.plan) and not self.plan.resume:
-                await self._vet_tasks()
-            for hook in (self.plan.env.factory, self.plan.scorer, self.plan.group_scorer):
-                if prepare := getattr(hook, "prepare_run", None):
-                    await prepare(self._crew.stages.shared)
-            self.id = await self._recorder.claim(self.id)
-            if is_at_hand(self.plan) and self.plan.resume:
-                await self._vet_tasks()
+            # A new run's directory is made last, so that a refusal leaves nothing behind.
+            if self.plan.resume:
+                self._crew.run_id = await self._recorder.claim(self.id)
+            await self._admission.vet_tasks_at_hand()
+            await self._venue.prepare()
+            if not self.plan.resume:
+                await self._recorder.claim(self.id)
             await self._recorder.begin()
-            self._count_earlier_spend()
         except BaseException:
-            await self._recorder.release()
+            await self._release()
             self._recorder.caller_left()
-            self.done.set()
             raise
+        self._count_earlier_spend()
+        self._clock = LegClock(self._crew, self._recorder.tally)
 
     async def drive(self) -> None:
         """The run's own task. It ends when every admitted episode is recorded, and it raises nothing."""
-        self._start_clock()
         log(logging.INFO, "run_started", run=self.id, out=self.plan.out and str(self.plan.out))
         try:
             async with anyio.create_task_group() as watchers:
-                watchers.start_soon(report_stalls, self._crew, self.id)
+                watchers.start_soon(report_stalls, self._crew)
                 if self.plan.budget.seconds is not None:
                     watchers.start_soon(self._stop_after, self.plan.budget.seconds)
                 async with anyio.create_task_group() as recording:
@@ -99,9 +88,8 @@ class Run:
             self._cannot_record(error)
             self._final = self.summary()
         finally:
-            await self._recorder.release()
             log(logging.INFO, "run_finished", run=self.id, status=self._status, episodes=self._settled)
-            self.done.set()
+            await self._release()
 
     def interrupt(self) -> None:
         """Cancels whatever is still in play. Those episodes are recorded as cancelled."""
@@ -116,7 +104,7 @@ class Run:
         episode = await self._recorder.next_recorded()
         if episode is None:
             raise self._stopped or StopAsyncIteration
-        self._window.release(self._window_meter)
+        self._admission.taken_by_caller()
         return episode
 
     async def leave(self) -> None:
@@ -130,106 +118,70 @@ class Run:
     def summary(self) -> Summary:
         if self._final is not None and self._final.status == self._status:
             return self._final
-        tally, earlier = self._recorder.tally, self._earlier_spend
-        seconds, cpu_seconds = perf_counter() - self._began, time.process_time() - self._cpu_before
-        stages = {name: replace(meter) for name, meter in self._crew.meters.items()}
-        episodes = tally.finished - self._earlier_episodes
-        calls = tally.spend.calls - earlier.calls - (tally.spend.replayed_calls - earlier.replayed_calls)
-        refused = tally.spend.refused_requests - earlier.refused_requests
-        refused_share = refused / max(1, tally.spend.requests - earlier.requests)
-        bottleneck = find_bottleneck(stages, seconds, cpu_seconds, refused_share)
-        pace = Pace(
-            seconds, cpu_seconds, episodes, calls, episodes / seconds, calls / seconds, stages, bottleneck
-        )
-        return tally.summary(self._status, pace)
+        return self._recorder.tally.summary(self._status, self._clock.pace())
 
-    def _start_clock(self) -> None:
-        self._began, self._cpu_before = perf_counter(), time.process_time()
-        self._earlier_episodes = self._recorder.tally.finished
-        self._earlier_spend = replace(self._recorder.tally.spend)
-
-    def _new_purse(self) -> Purse | None:
-        plan = self.plan
-        if plan.prices or plan.budget.tokens or plan.episode_budget.tokens:
-            return Purse(plan.budget, plan.episode_budget, plan.prices, self.stop)
-        return None
+    async def _release(self) -> None:
+        with anyio.move_on_after(self.plan.limits.close_timeout, shield=True):
+            await self._venue.aclose()
+        await self._recorder.release()
+        self.done.set()
 
     def _count_earlier_spend(self) -> None:
-        spend, journal = self._recorder.tally.spend, self._recorder.journal
-        if self._purse is not None and journal is not None:
-            self._purse.spent.tokens = (spend.input_tokens or 0) + (spend.output_tokens or 0)
-            self._purse.spent.cost = spend.cost or 0
-            self._purse.spent.add(journal.calls())
+        purse, spend, journal = self._crew.purse, self._recorder.tally.spend, self._recorder.journal
+        if purse is not None and journal is not None:
+            purse.spent.tokens = (spend.input_tokens or 0) + (spend.output_tokens or 0)
+            purse.spent.cost = spend.cost or 0
+            purse.spent.add(journal.calls())
 
     async def _stop_after(self, seconds: float) -> None:
         await anyio.sleep(seconds)
         self.stop(f"the run's time budget of {seconds:g} s is spent; resume to go on")
 
-    async def _vet_tasks(self) -> None:
-        async with aclosing(draw_tasks(self.plan)) as tasks:
-            async for drawn in tasks:
-                self._recorder.progress.check(drawn.record)
-
     async def _play(self) -> None:
+        self._end_if_enough()
         try:
-            with self._playing:
-                async with anyio.create_task_group() as groups:
-                    try:
+            async with self._venue.serving():
+                with self._playing:
+                    async with anyio.create_task_group() as groups:
                         await self._admit(groups)
-                    except BaseException as error:  # What is in play is sound, so it may finish.
-                        cause = contain(error)
-                        self._note_stop(f"drawing the next task failed: {explain(cause)}", cause)
         except Exception as error:  # A fault of the engine's own must not take the other runs with it.
             self._note_stop(f"the engine failed: {explain(contain(error))}", error)
         if self._playing.cancelled_caught and self._status == "running":
-            self._status = "interrupted"
+            self._status = "enough" if self._has_enough() else "interrupted"
 
     async def _admit(self, groups: TaskGroup) -> None:
-        crew, progress = self._crew, self._recorder.progress
-        drawing, asked = crew.meters["tasks"], perf_counter()
-        async with aclosing(draw_tasks(self.plan)) as tasks:
-            async for drawn in tasks:
-                drawing.calls += 1
-                drawing.busy += perf_counter() - asked
-                progress.check(drawn.record)
-                samples = [n for n in range(self.plan.samples) if not progress.is_done(drawn.record.id, n)]
-                if samples:
-                    # A group takes its slots all at once: two half-admitted groups could wait forever.
-                    await self._claim(len(samples))
-                    members = [self._member(drawn, sample) for sample in samples]
-                    groups.start_soon(Group(crew, drawn, self._settle).play, members, name=drawn.record.id)
-                asked = perf_counter()
+        try:
+            await self._admission.admit_all(self._venue, groups)
+        except BaseException as error:  # What is in play is sound, so it may finish.
+            cause = contain(error)
+            self._note_stop(f"drawing the next task failed: {explain(cause)}", cause)
 
-    def _member(self, drawn: Drawn, sample: int) -> Member:
-        task_id = drawn.record.id
-        tape, played = self._recorder.tape(task_id, sample), self._recorder.progress.played(task_id, sample)
-        if tape is not None and tape.lines and (on_tape := tape.played()):
-            played = played or (on_tape if on_tape.task == drawn.record else None)
-        elif tape is not None and played is not None:
-            tape.forget()
-        shared = self._crew.stages.shared
-        return Member(
-            sample, Account(self.id, f"{task_id}#{sample}", shared, tape=tape, purse=self._purse), played
-        )
+    def _has_enough(self) -> bool:
+        return self._recorder.tally.complete_groups >= (self.plan.enough_groups or math.inf)
 
-    async def _claim(self, count: int) -> None:
-        await anyio.lowlevel.checkpoint_if_cancelled()
-        meter, waited = self._crew.meters["episodes"], self._window_meter.waited
-        await self._window.acquire(self._window_meter, count)
-        meter.waited += self._window_meter.waited - waited
-        await self._crew.stages.episodes.acquire(meter, count)
+    def _end_if_enough(self) -> None:
+        if self._has_enough():
+            self.interrupt()
 
-    def _settle(self, episode: Episode, site: Site) -> None:
-        self._crew.stages.episodes.release(self._crew.meters["episodes"])
+    def _settle(self, episode: Episode) -> None:
+        self._admission.settled()
         self._recorder.submit(episode)
         self._settled += 1
+        where: dict[str, Any] = {"run": self.id, "episode": f"{episode.task_id}#{episode.sample}"}
         if (error := episode.error) is None:
-            log(logging.DEBUG, "episode_finished", site, stop=episode.stop, reward=episode.reward)
+            log(
+                logging.DEBUG,
+                "episode_finished",
+                **where,
+                stage="recorder",
+                stop=episode.stop,
+                reward=episode.reward,
+            )
             return
 
         self._failed += 1
         cause = f"{error.type}: {error.message}"
-        log(logging.WARNING, "episode_failed", site, stage=error.stage, error=cause)
+        log(logging.WARNING, "episode_failed", **where, stage=error.stage, error=cause)
         if error.fatal:
             self.stop(error.message)
         elif self._too_many_failed():
@@ -246,7 +198,7 @@ class Run:
 
     async def _record(self) -> None:
         try:
-            await self._recorder.serve()
+            await self._recorder.serve(self._end_if_enough)
         except Exception as error:
             self._cannot_record(error)
 

@@ -20,7 +20,7 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 _NAMED_CALLS = 3
 
 
-async def report_stalls(crew: Crew, run_id: str) -> None:
+async def report_stalls(crew: Crew, even_if_idle: bool = True) -> None:
     """Logs what is waiting where, each time a whole period passes with no call begun or ended."""
 
     def progress() -> list[tuple[int, int, int]]:
@@ -34,15 +34,18 @@ async def report_stalls(crew: Crew, run_id: str) -> None:
             if progress() != before:
                 break
             quiet += max(period, quiet / 2)
-            waiting = "; ".join(_waits(crew, run_id)) or "waiting for the next task"
-            log(logging.WARNING, "run_stalled", logger=WATCH_LOG, run=run_id, seconds=quiet, waiting=waiting)
+            if (waiting := "; ".join(_waits(crew))) or even_if_idle:
+                fields = {"run": crew.run_id, "seconds": quiet, "waiting": waiting or "for the next task"}
+                log(logging.WARNING, "run_stalled", None, logger=WATCH_LOG, **fields)
 
 
-def _waits(crew: Crew, run_id: str) -> Iterator[str]:
+def _waits(crew: Crew) -> Iterator[str]:
     for stage in (crew.stages.env, crew.stages.policy, crew.stages.scorer):
         meter = crew.meters[stage.name]
         if meter.active or meter.queued:
-            ours = [f"{site.episode} for {age:.0f} s" for site, age in stage.calls() if site.run == run_id]
+            ours = [
+                f"{site.episode} for {age:.0f} s" for site, age in stage.calls() if site.run == crew.run_id
+            ]
             oldest = f" (longest: {', '.join(ours[:_NAMED_CALLS])})" if ours else ""
             yield f"{stage.name}: {meter.active} in calls{oldest}, {meter.queued} queued"
     if (recorder := crew.meters["recorder"]).active:

@@ -4,6 +4,7 @@ A worker holds one environment, or one scorer call, at a time. So a hang or a cr
 episode. It contains accidents, not malice: a worker has all the rights of its parent.
 """
 
+import functools
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -30,10 +31,11 @@ def isolated_scorer(scorer: Any) -> Any:
 class _Isolated:
     def __init__(self, hook: Any) -> None:
         from actors.isolation.shipping import ship
+        from actors.isolation.worker import serve_hook
 
         self.__wrapped__ = hook  # Recorded as the hook itself, so that a run can be resumed in isolation.
         try:
-            self._shipped = ship(hook)
+            self._shipped = ship(functools.partial(serve_hook, hook))
         except Exception as error:
             raise ConfigError(
                 f"{getattr(hook, '__name__', hook)!s:.80} cannot be isolated: {error}"

@@ -3,92 +3,28 @@
 import os
 import pickle
 import signal
-import subprocess
-import sys
 from contextlib import suppress
-from multiprocessing import Pipe
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import send_handle
 from typing import Any
 
 import anyio
 
 from actors.isolation.shipping import ship
+from actors.isolation.template import Template
 from actors.threads import Threads
-from protocol.errors import ActorsError, ConfigError
+from protocol.errors import ActorsError
 from protocol.site import current_site
 
 GRACE_SECONDS = 1.0
 """Between SIGTERM, which lets an environment close, and SIGKILL."""
-
-_BOOT = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from actors.isolation.worker import serve_as_template; serve_as_template(int(sys.argv[1]))"
-)
 
 
 class WorkerCrashed(ActorsError):
     retriable = True
 
 
-class _Template:
-    """Every method blocks."""
-
-    def __init__(self) -> None:
-        self._control, theirs = Pipe()
-        with theirs:
-            # In a session of its own, Ctrl-C reaches it only through us.
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, str(theirs.fileno()), *map(str, sys.path)],
-                stdin=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
-
-    def load(self, shipped: bytes) -> None:
-        try:
-            self._control.send_bytes(shipped)
-            problem = self._control.recv()
-        except (EOFError, OSError):
-            problem = "the process died"
-        if problem is not None:
-            self.close()
-            raise ConfigError(f"a worker process could not load the hook: {problem}")
-
-    def fork(self) -> tuple[int, Connection]:
-        ours, theirs = Pipe()
-        with theirs:
-            self._control.send(None)
-            send_handle(self._control, theirs.fileno(), self._process.pid)
-            return self._control.recv(), ours
-
-    def kill(self, pid: int) -> int | None:
-        """The worker's exit code, unless the template is gone too."""
-        try:
-            self._control.send(pid)
-            return int(self._control.recv())
-        except (EOFError, OSError):
-            with suppress(OSError):
-                os.killpg(pid, signal.SIGKILL)
-            return None
-
-    def let_go(self) -> None:
-        """Closing its stdin is the same signal that our death would be: it kills its workers and itself."""
-        assert self._process.stdin is not None
-        self._process.stdin.close()
-
-    def close(self) -> None:
-        self.let_go()
-        self._process.wait()
-        self._control.close()
-
-
 class Worker:
-    def __init__(self, pool: "Pool", template: _Template, pid: int, connection: Connection) -> None:
+    def __init__(self, pool: "Pool", template: Template, pid: int, connection: Connection) -> None:
         self.alive = True
         self._pool, self._template, self._pid, self._connection = pool, template, pid, connection
         self._thread = pool.threads.borrow()
@@ -146,10 +82,10 @@ class Pool:
         self.threads = threads
         self.control = threads.borrow()  # All talk with the template takes its turn on this thread.
         self._shipped = shipped
-        self._template: _Template | None = None
+        self._template: Template | None = None
         self._idle: list[Worker] = []
 
-    async def start(self) -> _Template:
+    async def start(self) -> Template:
         return await self.control.call(self._live_template)
 
     async def borrow(self) -> Worker:
@@ -177,11 +113,11 @@ class Pool:
         finally:
             self.control.retire()
 
-    def _live_template(self) -> _Template:
+    def _live_template(self) -> Template:
         if self._template is None or not self._template.alive:
             if self._template is not None:
                 self._template.close()
-            self._template = _Template()
+            self._template = Template()
             self._template.load(self._shipped)
         return self._template
 

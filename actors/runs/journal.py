@@ -95,12 +95,20 @@ class Tape:
     def calls(self) -> Iterator[ModelCall]:
         return (entry.reply.call for entry in self._entries())
 
-    def restore(self, line: bytes, kind: str) -> None:
-        if kind != "reply":
+    def restore(self, line: bytes) -> None:
+        """Takes a line that was written earlier or elsewhere."""
+        if not line.startswith(b',"reply"', len(self._head)):
             self.lines, self.size = [], 0
-        if kind != "forget":
+        if not line.startswith(b',"forget"', len(self._head)):
             self.lines.append(line)
             self.size += len(line)
+
+    def copy_line(self, line: bytes) -> None:
+        """Takes a line from a worker's copy of this tape, and writes it."""
+        before = self.size
+        self.restore(line)
+        if self._append is not None:
+            self._append(line, self.size - before)
 
     def _entries(self) -> list[_Entry]:
         entries, self._chain = [], TokenChain()
@@ -143,9 +151,9 @@ class Journal:
         """Blocks. A damaged line ends the reading, since lines build on those before them."""
         for _, line in read_lines(self._path):
             try:
-                task_id, sample, kind, *_ = orjson.loads(line)
+                task_id, sample, *_ = orjson.loads(line)
                 if not is_done(task_id, sample):
-                    self.tape(task_id, sample).restore(line.rstrip() + b"\n", kind)
+                    self.tape(task_id, sample).restore(line.rstrip() + b"\n")
             except (ValueError, TypeError):
                 break
         for key, tape in list(self._tapes.items()):

@@ -72,8 +72,8 @@ def find_bottleneck(
         return Bottleneck(
             busiest,
             None,
-            f"This process's CPU held the run back, with episodes mostly in the {busiest} stage; "
-            "a higher limit would not help.",
+            f"A process's CPU held the run back, with episodes mostly in the {busiest} stage; "
+            "a higher limit would not help, but more processes (--workers) would.",
         )
     if refused_share > 0.1:
         return Bottleneck(

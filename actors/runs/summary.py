@@ -7,7 +7,7 @@ from typing import Literal
 from actors.runs.estimates import Estimate
 from actors.runs.pace import Pace
 
-Status = Literal["running", "complete", "interrupted", "stopped"]
+Status = Literal["running", "complete", "enough", "interrupted", "stopped"]
 
 
 @dataclass(frozen=True, slots=True)

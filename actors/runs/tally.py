@@ -21,6 +21,7 @@ class _Group:
     """The episodes of one task so far."""
 
     seen: int = 0
+    cancelled: bool = False
     successes: int = 0
     rewards: list[int] = field(default_factory=list)
     scores: dict[str, list[int]] = field(default_factory=dict)
@@ -51,7 +52,9 @@ class Tally:
 
     def __init__(self, samples: int) -> None:
         self.episodes = 0
+        self.complete_groups = 0
         self.spend = Spend()
+        self._cancelled_steps = 0
         self._samples = samples
         self._open_groups: dict[str, _Group] = defaultdict(_Group)
         self._means = _Means(samples)
@@ -143,6 +146,9 @@ class Tally:
     def _add_scores(self, episode: Episode) -> None:
         group = self._open_groups[episode.task_id]
         group.seen += 1
+        if episode.stop == "cancelled":
+            group.cancelled = True
+            self._cancelled_steps += len(episode.steps)
         if episode.reward is not None:
             group.rewards.append(scaled(episode.reward))
             # Silence counts as no success: an environment that only reports wins must not score 100%.
@@ -151,6 +157,7 @@ class Tally:
         for name, value in episode.scores.items():
             group.scores.setdefault(name, []).append(scaled(value))
         if group.seen == self._samples:
+            self.complete_groups += not group.cancelled
             self._means.add(self._open_groups.pop(episode.task_id))
 
     def _warnings(self, status: Status, scored: int) -> Iterator[str]:
@@ -163,8 +170,13 @@ class Tally:
             )
         if scored and scored < self.episodes:
             yield f"Means cover only the {scored:,} of {self.episodes:,} episodes that have a reward."
-        if status in ("interrupted", "stopped") and scored:
-            yield "The run did not finish, and short episodes finish first, so its figures may be biased."
+        if status in ("enough", "interrupted", "stopped") and scored and (cut := self._stops["cancelled"]):
+            finished_steps = (sum(self._steps.values()) - self._cancelled_steps) / self.finished
+            yield (
+                f"Short episodes finish first, so these figures lean towards them: {plural(cut, 'episode')} "
+                f"had not finished after {self._cancelled_steps / cut:.1f} steps on average, and those that "
+                f"did took {finished_steps:.1f}."
+            )
 
 
 def _count(counter: Counter[str], names: Iterable[str]) -> None:

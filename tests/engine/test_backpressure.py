@@ -5,7 +5,7 @@ import threading
 import anyio
 import pytest
 
-from actors import Episode, Limits, Runtime, Step, run_episodes
+from actors import Episode, Limits, Runtime, Step, Task, run_episodes
 from actors.runs.writing import RunWriter
 from tests.toys import CountedTasks, Gate, ThreadGate, Walk, one, tasks, walk
 
@@ -136,6 +136,29 @@ async def test_a_large_run_cannot_starve_a_small_one(limits):
         readers.cancel_scope.cancel()
     assert small.summary.scored == 1
     assert large_calls - before < 40  # First come, first served would put 100 ahead of each of its turns.
+
+
+async def test_a_run_ends_once_it_has_enough_groups_and_reports_its_bias():
+    async def policy(turn):
+        if turn.task_id in "02" and turn.sample == 1 and len(turn.history) == 5:
+            await anyio.sleep_forever()
+        if turn.task_id in "13":
+            await stragglers_are_stuck.wait()
+        return 1
+
+    async def release():
+        await anyio.wait_all_tasks_blocked()
+        stragglers_are_stuck.set()
+
+    stragglers_are_stuck = anyio.Event()
+    source = [Task(str(n), input=length) for n, length in enumerate([9, 1, 9, 1])]
+    async with Runtime() as runtime, anyio.create_task_group() as helpers:
+        helpers.start_soon(release)
+        summary = (await runtime.run(source, env=walk, policy=policy, samples=2, enough_groups=2)).summary
+    assert (summary.status, summary.scored, summary.cancelled) == ("enough", 6, 2)
+    assert "2 episodes had not finished after 5.0 steps on average, and those that did took 3.7" in str(
+        summary
+    )
 
 
 async def test_a_group_is_admitted_whole():

@@ -1,6 +1,5 @@
 import json
 
-import anyio
 import pytest
 
 from actors import (
@@ -112,12 +111,19 @@ async def test_an_existing_directory_is_never_overwritten(tmp_path, holds, resum
 
 
 async def test_a_directory_has_one_writer(tmp_path):
+    gate = Gate()
+
+    async def policy(turn):
+        await gate.hold()
+        return 1
+
+    options = {"env": walk, "policy": policy, "out": tmp_path, "resume": True}
     async with Runtime() as runtime:
-        async with runtime.stream(tasks(1), env=walk, policy=lambda _: anyio.sleep_forever(), out=tmp_path):
+        async with runtime.stream(tasks(1), **options):
             with pytest.raises(ConfigError, match="another run is writing"):
-                await runtime.run(tasks(1), env=walk, policy=lambda _: 1, out=tmp_path, resume=True)
-        result = await runtime.run(tasks(1), env=walk, policy=lambda _: 1, out=tmp_path, resume=True)
-    assert result.summary.scored == 1
+                await runtime.run(tasks(1), **options)
+        gate.open()
+        assert (await runtime.run(tasks(1), **options)).summary.scored == 1
 
 
 @pytest.mark.parametrize("spill_at", [ledger.SPILL_AT, 2], ids=["in memory", "on disk"])

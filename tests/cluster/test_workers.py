@@ -1,0 +1,153 @@
+import os
+import subprocess
+import sys
+import threading
+from collections import Counter
+from pathlib import Path
+
+import anyio
+import pytest
+
+from actors import (
+    Budget,
+    ChatPolicy,
+    ConfigError,
+    FatalError,
+    Limits,
+    RunStopped,
+    Runtime,
+    Step,
+    Task,
+    Workers,
+    load_environment,
+    open_run,
+    run_episodes,
+)
+from tests.faults.test_isolation import is_running
+from tests.toys import Parrot, Talk, essence, lines, one, tasks, walk
+
+pytestmark = pytest.mark.anyio
+TWO = Workers(2)
+
+
+class Traced(Talk):
+    """Says which process played each step. A task's `metadata` may tell it where to kill that process."""
+
+    async def step(self, reply):
+        if self.turn == self.task.metadata.get("dies_at"):
+            once = self.task.metadata.get("once")
+            if once is None or not os.access(once, os.F_OK):
+                once and os.mkdir(once)  # noqa: PTH102
+                os._exit(1)
+        step = await super().step(reply)
+        return Step(step.observation, 1, step.terminated, info={"pid": os.getpid()})
+
+
+def pids(episodes):
+    return {step.info["pid"] for episode in episodes for step in episode.steps}
+
+
+async def test_workers_give_the_same_episodes_directory_and_resume(tmp_path):
+    options = {"env": await load_environment("sokoban", {"max_steps": 12}), "policy": "random", "samples": 2}
+    here = await run_episodes(max_tasks=20, **options)
+    await run_episodes(max_tasks=8, out=tmp_path, **options)
+    there = await run_episodes(max_tasks=20, out=tmp_path, resume=True, workers=TWO, **options)
+    assert list(map(essence, there.episodes)) == list(map(essence, here.episodes))
+    assert there.summary.reward == here.summary.reward
+    assert there.summary.pace.stages["policy"].calls == sum(len(e.steps) for e in here.episodes[16:])
+
+
+async def test_groups_stay_whole_and_the_policy_limit_is_shared():
+    seen = []
+    result = await run_episodes(
+        tasks(12),
+        env=Traced,
+        policy=ChatPolicy(Parrot()),
+        samples=3,
+        group_scorer=lambda episodes: [len(pids(episodes))] * len(episodes),
+        limits=Limits(policy=5),
+        on_step=seen.append,
+        workers=TWO,
+    )
+    assert [episode.reward for episode in result.episodes] == [1] * 36
+    assert len(pids(result.episodes) - {os.getpid()}) == 2
+    assert (result.summary.pace.stages["policy"].limit, len(seen)) == (5, 36 * 3)
+
+
+async def test_a_lost_workers_groups_are_redone_elsewhere_and_recorded_once(tmp_path):
+    source = tasks(10, 4)
+    source[3] = Task("3", 4, metadata={"dies_at": 2, "once": str(tmp_path / "died")})
+    model = Parrot(lambda _: anyio.sleep(0.02))  # Time for earlier turns' replies to reach the driver.
+    out = tmp_path / "run"
+    result = await run_episodes(source, env=Traced, policy=ChatPolicy(model), samples=2, out=out, workers=TWO)
+    assert (tmp_path / "died").exists()
+    assert Counter((line["task_id"], line["reward"]) for line in lines(out)) == {
+        (str(n), 4): 2 for n in range(10)
+    }
+    assert result.summary.spend.replayed_calls > 0
+    assert not (out / "journal.jsonl").exists()
+
+
+async def test_a_group_that_kills_every_worker_fails_and_the_run_goes_on():
+    source = [Task("poison", 2, metadata={"dies_at": 0}), Task("fine", 2)]
+    result = await run_episodes(
+        source, env=Traced, policy=ChatPolicy(Parrot()), limits=Limits(episodes=1), workers=Workers(1)
+    )
+    assert [(e.reward, e.error and e.error.type) for e in result.episodes] == [
+        (None, "WorkerLost"),
+        (2, None),
+    ]
+
+
+async def test_leaving_a_run_cancels_its_workers_episodes_and_a_resume_goes_on_from_the_turn(tmp_path):
+    async def stall(messages):
+        if messages[-1]["content"].endswith(".2"):
+            await anyio.sleep_forever()
+
+    options = {"tasks": tasks(4, 3), "env": Traced, "out": tmp_path, "resume": True, "workers": TWO}
+    steps, all_stalled = [], anyio.Event()
+
+    def on_step(live):
+        steps.append(live)
+        if len(steps) == 12:
+            all_stalled.set()
+
+    async with (
+        Runtime() as runtime,
+        runtime.stream(policy=ChatPolicy(Parrot(stall)), on_step=on_step, **options),
+    ):
+        await all_stalled.wait()
+    cancelled = list(open_run(tmp_path).episodes)
+    assert [(episode.stop, len(episode.steps)) for episode in cancelled] == [("cancelled", 2)] * 4
+    assert not any(is_running(pid) for pid in pids(cancelled))
+
+    summary = (await run_episodes(policy=ChatPolicy(Parrot()), **options)).summary
+    assert (summary.scored, summary.spend.replayed_calls, summary.spend.input_tokens) == (4, 8, 120)
+
+
+async def test_a_fatal_error_or_a_spent_budget_stops_every_worker():
+    async def refused(turn):
+        raise FatalError("the key is wrong")
+
+    with pytest.raises(RunStopped, match="the key is wrong"):
+        await run_episodes(tasks(999), env=walk, policy=refused, workers=TWO)
+    with pytest.raises(RunStopped, match="token budget is spent"):
+        await run_episodes(
+            tasks(999), env=Talk, policy=ChatPolicy(Parrot()), budget=Budget(tokens=99), workers=TWO
+        )
+
+
+async def test_what_workers_cannot_do_is_refused_before_any_work(tmp_path):
+    lock, options = threading.Lock(), {"env": walk, "workers": TWO, "out": tmp_path / "run"}
+    with pytest.raises(ConfigError, match=r"cannot be sent to workers.*lock"):
+        await run_episodes(tasks(1), policy=lambda turn: lock.locked(), **options)
+    with pytest.raises(ConfigError, match=r"cannot share Limits\.policy=1"):
+        await run_episodes(tasks(1), policy=one, limits=Limits(policy=1), **options)
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_environment_file_runs_on_workers_from_the_command_line(tmp_path):
+    example = Path(__file__).parents[2] / "examples" / "countdown.py"
+    command = [sys.executable, "-m", "actors", "run", example, "--workers", "2", "--out", tmp_path]
+    subprocess.run(command, check=True, capture_output=True)
+    assert open_run(tmp_path).summary.success.mean == 1
