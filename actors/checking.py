@@ -17,7 +17,7 @@ from actors.envs.importing import describe_error
 from actors.runs.summary import plural
 from protocol.chat import is_messages
 from protocol.errors import RunStopped
-from protocol.interfaces import Decision, EnvFactory, Environment, Policy, Prompt, Tasks, Turn
+from protocol.interfaces import Decision, EnvFactory, Environment, Policy, Prompt, Tasks, Turn, VettedTasks
 from protocol.plain import as_text
 from protocol.records import Episode, Task
 
@@ -55,8 +55,11 @@ async def check_environment(
     Without `policy` it plays the `random` baseline or the first, or else actions made up to fit the prompt.
     """
     env = Environment.of(env)
+    tasks = tasks if tasks is not None else env.tasks
     try:
-        chosen = await _first_tasks(tasks if tasks is not None else env.tasks)
+        if isinstance(tasks, VettedTasks):
+            await tasks.vet(None, env.scorer)
+        chosen = await _first_tasks(tasks)
     except Exception as error:
         return [Finding("tasks", "failed", f"drawing a task failed: {describe_error(error)}")]
     if not chosen:
@@ -182,7 +185,7 @@ def _facts(episode: Episode) -> Iterator[tuple[str, Any]]:
 
 async def _improvise(turn: Turn) -> Any:
     prompt = turn.prompt
-    if prompt is None:
+    if prompt is None or prompt.tools:  # Made-up calls to real tools could do real harm.
         if turn.initial and is_messages(turn.initial):
             return {"role": "assistant", "content": _MADE_UP_TEXT}
         return Decision(stop="no_policy")

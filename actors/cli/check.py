@@ -26,7 +26,7 @@ def check(
     Parameters
     ----------
     env
-        A built-in name, a file.py, a folder, a module:factory or github:OWNER/REPO.
+        A built-in name, a data file, a file.py, a folder, a module:factory or github:OWNER/REPO.
     policy
         Who plays. By default one of the environment's own, or actions made up to fit its prompt.
     json

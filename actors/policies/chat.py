@@ -23,6 +23,7 @@ TOOLS_IGNORED = (
     "the model made no tool call although one was required; if the server ignores tools, "
     "pass --action-mode schema"
 )
+TOOLS_UNSEEN = "the server's chat template has no tools, so the model never saw them; serve one that has"
 _PLAIN_TEXT = Prompt()
 
 
@@ -70,7 +71,7 @@ class ChatPolicy:
     async def __call__(self, turn: Turn) -> Decision:
         params = {"seed": turn.rng.getrandbits(31)} if self._send_seed else {}
         try:
-            if turn.prompt is None and turn.initial and is_messages(turn.initial):
+            if (turn.prompt is None or turn.prompt.tools) and turn.initial and is_messages(turn.initial):
                 return await self._chat(turn, params)
             return await self._play(turn, params)
         except ContextOverflow:
@@ -78,10 +79,15 @@ class ChatPolicy:
             return Decision(stop="context_overflow", notes=[note])
 
     async def _chat(self, turn: Turn, params: dict[str, Any]) -> Decision:
+        notes = []
+        if turn.prompt is not None:
+            params["tools"] = list(turn.prompt.tools)
+            if not turn.history and await self._server_ignores_tools():
+                notes.append(TOOLS_UNSEEN)
         reply = await self._model.complete(chat_messages(turn, self._history), **params)
         if reply.problem:
-            return Decision(invalid=reply.problem, reply=reply.message)
-        return Decision(reply.message)
+            return Decision(invalid=reply.problem, reply=reply.message, notes=notes)
+        return Decision(reply.message, notes=notes)
 
     async def _play(self, turn: Turn, params: dict[str, Any]) -> Decision:
         prompt = turn.prompt or _PLAIN_TEXT

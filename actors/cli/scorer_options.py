@@ -1,0 +1,123 @@
+"""The flags that say how episodes are scored."""
+
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from actors.envs.arguments import parse_pairs
+from actors.envs.importing import import_reference, names_code
+from actors.models.chat_model import ChatModel
+from actors.runs.settings import describe
+from actors.scorers.hooks import call_hook, task_check
+from actors.scorers.judge import DEFAULT_LIMIT, Judge, for_the_judge
+from actors.scorers.matchers import MATCHERS, Matcher
+from actors.scorers.rubric import Rubric
+from protocol.errors import ConfigError
+from protocol.interfaces import Scorer
+from protocol.records import Episode
+
+_Repeated = Annotated[list[str], Parameter(negative="", show_default=False)]
+_SCORER_OF_FLAG = {"pattern": "regex", "tolerance": "numeric", "judge": "judge"}
+
+
+@Parameter(name="*", group="Scorer")
+@dataclass(frozen=True, kw_only=True)
+class ScorerOptions:
+    scorer: _Repeated = field(default_factory=list)
+    """exact, contains, regex, numeric, choice, judge or file.py:function. Several NAME=WEIGHT: a rubric."""
+    pattern: str | None = None
+    """For regex. Its group is compared with the target; with no group, any match passes."""
+    tolerance: float | None = None
+    """For numeric: the largest difference that still counts."""
+    judge_model: str | None = None
+    """The model that judges, named as for --model."""
+    judge_base_url: str | None = None
+    """The judge's endpoint."""
+    judge_api_key_env: str | None = None
+    """The environment variable that holds the judge's key."""
+    judge_criteria: str | None = None
+    """What passes. By default, agreeing with the target."""
+    judge_param: _Repeated = field(default_factory=list)
+    """KEY=VALUE for the judge's requests, such as temperature=0."""
+    judge_limit: int | None = None
+    """The judge's calls at once (8)."""
+
+    def chosen(self) -> Scorer | None:
+        """Blocks, because it may import the user's code."""
+        weighted = [_name_and_weight(each) for each in self.scorer]
+        self._refuse_idle_flags({name.lower() for name, _ in weighted})
+        if len(weighted) <= 1:
+            if weighted and not weighted[0][1] > 0:
+                raise ConfigError("a lone scorer's weight must be above 0; leave it out")
+            return self._named(weighted[0][0]) if weighted else None
+        parts: dict[str, tuple[Scorer, float]] = {}
+        for reference, weight in weighted:
+            name = reference.rpartition(":")[2] if names_code(reference) else reference.lower()
+            if name in parts:
+                raise ConfigError(f"--scorer gives two parts called {name}; keep or rename one")
+            parts[name] = self._named(reference), weight
+        return Rubric(parts)
+
+    def _named(self, reference: str) -> Scorer:
+        name = reference.lower()
+        if names_code(reference):
+            return _Imported(reference)
+        if name == "judge":
+            return self._judge()
+        for matcher in MATCHERS:
+            if name == matcher:
+                pattern = self.pattern if name == "regex" else None
+                tolerance = self.tolerance if name == "numeric" else None
+                return Matcher(matcher, pattern=pattern, tolerance=tolerance or 0)
+        raise ConfigError(
+            f"there is no scorer called {reference!r}; use {', '.join(MATCHERS)}, judge or file.py:function"
+        )
+
+    def _judge(self) -> Judge:
+        if self.judge_model is None:
+            raise ConfigError("the judge needs a model; add --judge-model NAME --judge-base-url URL")
+        params = {key: value.guess() for key, value in parse_pairs(self.judge_param, "--judge-param").items()}
+        try:
+            model = ChatModel(
+                self.judge_model,
+                base_url=self.judge_base_url,
+                api_key_env=self.judge_api_key_env,
+                params=params,
+            )
+        except ConfigError as error:
+            raise ConfigError(for_the_judge(error)) from None
+        limit = DEFAULT_LIMIT if self.judge_limit is None else self.judge_limit
+        return Judge(model, self.judge_criteria, limit=limit)
+
+    def _refuse_idle_flags(self, names: set[str]) -> None:
+        for flag in fields(self):
+            owner = _SCORER_OF_FLAG.get(flag.name.partition("_")[0])
+            if owner and owner not in names and getattr(self, flag.name) not in (None, []):
+                raise ConfigError(f"--{flag.name.replace('_', '-')} needs its scorer; add --scorer {owner}")
+
+
+class _Imported:
+    """A user's scorer, recorded with its file: many files have a function called `score`."""
+
+    def __init__(self, reference: str) -> None:
+        _, self._scorer = import_reference(reference)
+        if not callable(self._scorer) or isinstance(self._scorer, type):
+            raise ConfigError(f"{reference} names no scorer; write FILE.py:FUNCTION")
+        self.__name__ = Path(reference).name
+        self.settings = {"scorer": describe(self._scorer)}
+        self.check_task = task_check(self._scorer)
+
+    async def __call__(self, episode: Episode) -> Any:
+        return await call_hook(self._scorer, episode)
+
+
+def _name_and_weight(text: str) -> tuple[str, float]:
+    name, equals, weight = text.rpartition("=")
+    if not equals or names_code(weight):  # A folder's name may hold an equals sign.
+        return text.strip(), 1.0
+    try:
+        return name.strip(), float(weight)
+    except ValueError:
+        raise ConfigError(f"--scorer takes NAME or NAME=WEIGHT, with a number, not {text!r}") from None

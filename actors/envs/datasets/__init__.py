@@ -1,0 +1,53 @@
+"""A file of prompts as an environment."""
+
+import os.path
+from pathlib import Path
+from typing import Literal
+
+from actors.envs.datasets.chat import Question
+from actors.envs.datasets.columns import Columns
+from actors.envs.datasets.tasks import READERS, FileTasks
+from actors.scorers.answers import unscored
+from actors.scorers.matchers import Matcher, MatcherName
+from protocol.errors import ConfigError
+from protocol.interfaces import Environment
+from protocol.records import Task
+
+_SAVE_AS_CSV = (".xlsx", ".xls", ".ods", ".numbers")
+
+
+def is_data_file(reference: str) -> bool:
+    """By its ending alone, so that a mistyped path is reported as a missing file."""
+    is_remote = "://" in reference or reference.startswith("github:")
+    return not is_remote and Path(reference).suffix.lower() in (*READERS, *_SAVE_AS_CSV)
+
+
+def load_environment(
+    path: str,
+    /,
+    *,
+    scorer: MatcherName | None = None,
+    input_column: str | None = None,
+    target_column: str | None = None,
+    id_column: str | None = None,
+    system: str | None = None,
+    template: str | None = None,
+    encoding: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+) -> Environment:
+    """Blocks, but reads only as far as the first row. A run checks the rest before it starts."""
+    file = Path(os.path.expanduser(path))  # noqa: PTH111 - Path's raises for an unknown user.
+    if not file.is_file():
+        raise ConfigError(f"there is no file {path}; check the path")
+    if file.suffix.lower() not in READERS:
+        raise ConfigError(f"{path} is a workbook, which cannot be read; save its sheet as CSV")
+    tasks = FileTasks(file, Columns(input_column, target_column, id_column, template, decimal), encoding)
+    if next(tasks.read(), None) is None:
+        raise ConfigError(f"{path} has no rows; add at least one prompt")
+
+    async def ask(task: Task) -> Question:  # Async, to spare each episode a hop to a thread.
+        return Question(task, system)
+
+    return Environment(
+        factory=ask, tasks=tasks, scorer=Matcher(scorer) if scorer else unscored, name=file.name
+    )

@@ -1,0 +1,33 @@
+"""Putting a task to a chat model."""
+
+from typing import Any
+
+from actors.scorers.answers import text_of
+from protocol.chat import Message, is_messages
+from protocol.interfaces import Step
+from protocol.plain import as_text
+from protocol.records import Task
+
+
+class Question:
+    """Asks once, and leaves the reply to the scorer."""
+
+    def __init__(self, task: Task, system: str | None) -> None:
+        self._opening = opening(task, system)
+
+    async def reset(self) -> list[Message]:
+        return self._opening
+
+    async def step(self, reply: Any) -> Step[list[Message]]:
+        return Step([], terminated=True)
+
+
+def opening(task: Task, system: str | None) -> list[Message]:
+    """`system` goes ahead of the task's own, in one message: many chat templates allow no second."""
+    is_chat = task.input and is_messages(task.input)
+    messages = list(task.input) if is_chat else [{"role": "user", "content": as_text(task.input)}]
+    if not system:
+        return messages
+    if messages[0]["role"] == "system":
+        system += "\n\n" + text_of(messages.pop(0).get("content"))
+    return [{"role": "system", "content": system}, *messages]

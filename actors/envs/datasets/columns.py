@@ -1,0 +1,180 @@
+"""From a row to a task: which field is the prompt, which the target, and what is kept for the scorer."""
+
+import json
+import re
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from actors.envs.datasets.text import BadRow
+from actors.scorers.answers import text_of
+from actors.scorers.choices import OPTION_COLUMNS, listed, options_in
+from protocol.chat import Message, is_messages
+from protocol.errors import ConfigError
+from protocol.plain import as_text
+from protocol.records import Task
+
+INPUTS = ("input", "prompt", "question", "messages")
+TARGETS = ("output", "answer", "target")
+
+_PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w -]*\})\}|\{([^\W\d][\w -]*)\}")
+_THOUSANDS_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+_SEPARATED_NUMBER = re.compile(r"-?\d[\d.,]*\d")
+_ROLES = ("system", "developer", "user", "assistant", "tool")
+
+
+class _Layout(NamedTuple):
+    input: str | None
+    target: str | None
+    id: str | None
+    placeholders: dict[str, str]
+    kept: list[str]
+    may_have_options: bool
+
+
+class Columns:
+    """Raises ValueError, in words that follow a row's place, for a row that makes no task."""
+
+    def __init__(
+        self,
+        prompt: str | None,
+        target: str | None,
+        id_: str | None,
+        template: str | None,
+        decimal: str | None,
+    ) -> None:
+        self._input, self._target, self._id = prompt, target, id_
+        self._template, self._decimal = template, decimal
+        self._placeholders = [name for _, name in _PLACEHOLDER.findall(template or "") if name]
+        if template is not None and not self._placeholders:
+            raise ConfigError(
+                "the template names no column, so all prompts would be alike; put {input} in it"
+            )
+        self.prompt_names = set(map(folded, [*([prompt] if prompt else INPUTS), *self._placeholders]))
+        self.has_own_ids = id_ is not None
+        self._layout = lru_cache(256)(self._lay_out)  # JSON rows need not all have the same fields.
+
+    def task(self, number: int, row: Any) -> Task:
+        if isinstance(row, str):
+            row = {"input": row}
+        if not isinstance(row, dict):
+            raise ValueError(f'a row is text or an object such as {{"input": ...}}, not {as_text(row):.40}')
+        layout = self._layout(tuple(row))
+        target = self._read_target(row[layout.target]) if layout.target else None
+        metadata = {name: row[name] for name in layout.kept}
+        prompt = self._prompt(row, layout, options_in(metadata) if layout.may_have_options else [])
+        if isinstance(prompt, list) and prompt[-1]["role"] == "assistant":
+            # Training data ends with the wanted reply, which the model must not be shown.
+            *prompt, metadata["reference_reply"] = prompt
+            target = text_of(metadata["reference_reply"].get("content")) if target is None else target
+        if not prompt:
+            raise ValueError("its prompt is empty; fill it in or remove the row")
+        if layout.id and row[layout.id] in (None, ""):
+            raise ValueError(f"its {layout.id!r} is empty; give it an id")
+        return Task(as_text(row[layout.id]) if layout.id else str(number), prompt, target, metadata)
+
+    def refuse_ambiguous_number(self, line: int, row: dict[str, str]) -> None:
+        """For files with semicolons, which spreadsheets write where the comma is the decimal mark."""
+        try:
+            column = self._layout(tuple(row)).target
+        except ValueError as error:
+            raise BadRow(line, str(error)) from None
+        if column and not self._decimal and _THOUSANDS_OR_DECIMAL.fullmatch(row[column]):
+            raise BadRow(
+                line,
+                f"the target {row[column]} could have thousands or decimals; "
+                "name the decimal mark with -a decimal=, or -a decimal=.",
+            )
+
+    def _read_target(self, target: Any) -> Any:
+        if self._decimal == "," and isinstance(target, str) and _SEPARATED_NUMBER.fullmatch(target):
+            return target.replace(".", "").replace(",", ".")
+        return target
+
+    def _prompt(self, row: dict[str, Any], layout: _Layout, options: list[Any]) -> str | list[Message]:
+        def fill(match: re.Match[str]) -> str:
+            if match[1]:
+                return match[1]
+            column = layout.placeholders[match[2]]
+            if options and folded(column) in OPTION_COLUMNS:
+                return listed(options)
+            if row[column] and is_messages(row[column]):
+                raise ValueError(f"a template takes text, and {column!r} holds messages; use --system")
+            return "" if row[column] is None else as_text(row[column])
+
+        if self._template is not None:
+            is_blank = all(row[column] in (None, "") for column in layout.placeholders.values())
+            return "" if is_blank else _PLACEHOLDER.sub(fill, self._template)
+        assert layout.input is not None
+        value = row[layout.input]
+        if isinstance(value, list) or (value and layout.input.casefold() == "messages"):
+            return _messages(value)
+        text = "" if value is None else as_text(value).strip()
+        return f"{text}\n\n{listed(options)}" if text and options else text
+
+    def _lay_out(self, names: tuple[str, ...]) -> _Layout:
+        present = set(map(folded, names))
+        needs_input = self._template is None or ("input" in self._placeholders and "input" not in present)
+        prompt = target = None
+        if needs_input or self._input:
+            prompt = _column(names, self._input, "the prompt", "--input-column", INPUTS)
+        if self._target or present.intersection(TARGETS) - {folded(prompt or "")}:
+            others = [name for name in names if name != prompt]
+            target = _column(others, self._target, "the target", "--target-column", TARGETS)
+        placeholders = {}
+        for name in self._placeholders:
+            literal = f"for the text {{{name}}} itself, double its braces"
+            column = prompt if name == "input" and prompt else _find(names, [name])
+            if column is None:
+                raise ValueError(f"the template's {{{name}}} is none of {_listing(names)}; {literal}")
+            if column == target:
+                raise ValueError(f"the template's {{{name}}} would show the model its target; {literal}")
+            placeholders[name] = column
+        id_ = _column(names, self._id, "the id", "--id-column") if self._id else None
+        kept = [name for name in names if name != target and (name != prompt or self._template)]
+        return _Layout(
+            prompt, target, id_, placeholders, kept, not present.isdisjoint(("a", *OPTION_COLUMNS))
+        )
+
+
+def folded(name: str) -> str:
+    return "_".join(name.casefold().replace("-", " ").split())
+
+
+def _find(names: Collection[str], wanted: Iterable[str]) -> str | None:
+    """The one column that goes by a wanted name, if there is just one."""
+    keys = set(map(folded, wanted))
+    found = [name for name in names if folded(name) in keys]
+    return found[0] if len(found) == 1 else None
+
+
+def _column(
+    names: Collection[str], named: str | None, role: str, flag: str, usual: Iterable[str] = ()
+) -> str:
+    if column := named if named in names else _find(names, [named] if named else usual):
+        return column
+    if named:
+        raise ValueError(f"{flag} {named!r} is none of {_listing(names)}")
+    raise ValueError(f"cannot tell which of {_listing(names)} holds {role}; name it with {flag}")
+
+
+def _listing(names: Collection[str]) -> str:
+    shown = [f"{name!r:.40}" for name in list(names)[:30]] + ["..."] * (len(names) > 30)
+    return f"its columns ({', '.join(shown)})"
+
+
+def _messages(value: Any) -> list[Message] | str:
+    if isinstance(value, str):  # As a spreadsheet's cell holds them.
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if not is_messages(value) or not all(
+        each["role"] in _ROLES and (isinstance(each.get("content"), str | list) or each.get("tool_calls"))
+        for each in value
+    ):
+        raise ValueError(
+            f'its prompt is not a list of messages such as {{"role": "user", "content": "..."}}, '
+            f"but {as_text(value):.80}; mend it, or build a prompt with --template"
+        )
+    # Parquet gives every message every other message's fields, as nulls, which servers refuse.
+    return [{key: item for key, item in each.items() if item is not None} for each in value] or ""

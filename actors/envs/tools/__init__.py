@@ -1,0 +1,1 @@
+"""An environment in which a model calls tools until it answers."""

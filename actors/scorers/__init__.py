@@ -1,0 +1,1 @@
+"""Scorers that work with any environment, because they read only records."""

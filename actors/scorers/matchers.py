@@ -1,0 +1,133 @@
+"""Scorers that compare an episode's answer with its task's target."""
+
+import math
+import re
+import unicodedata
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, Literal, get_args
+
+from actors.scorers.answers import final_answer, was_cut_off
+from actors.scorers.choices import chosen_letter, options_in, target_letter
+from actors.scorers.numbers import answered_number, target_number
+from actors.scorers.patterns import Searcher, compiled
+from actors.threads import on_a_thread
+from protocol.errors import ConfigError
+from protocol.interfaces import Score
+from protocol.plain import as_text
+from protocol.records import Episode, Task
+
+MatcherName = Literal["exact", "contains", "regex", "numeric", "choice"]
+MATCHERS: tuple[MatcherName, ...] = get_args(MatcherName)
+MAX_SEARCHED = 50_000
+"""How many characters, from an answer's end, are searched for a number, a choice or a pattern."""
+
+_FLOAT_NOISE = Fraction(1, 10**14)
+_TARGETS = {"numeric": "one number, or mark it with ####", "choice": "a letter or one of the options"}
+
+
+class Matcher:
+    """Gives 1 if the answer matches the target, or any one of a list of targets, and otherwise 0.
+
+    `pattern` is for `regex`, and `tolerance`, the largest difference that still counts, is for `numeric`.
+    """
+
+    def __init__(self, name: MatcherName, *, pattern: str | None = None, tolerance: float = 0) -> None:
+        if name not in MATCHERS:
+            raise ConfigError(f"there is no matcher called {name!r}; choose one of {', '.join(MATCHERS)}")
+        if (pattern is not None and name != "regex") or (tolerance and name != "numeric"):
+            raise ConfigError("a pattern is for the regex scorer, and a tolerance for the numeric one")
+        if not 0 <= tolerance < math.inf:
+            raise ConfigError(f"the tolerance must be a number from 0 up, not {tolerance!r}")
+        self.__name__ = name
+        given = {"pattern": pattern, "tolerance": tolerance}
+        self.settings = {key: value for key, value in given.items() if value}
+        self._pattern = compiled(pattern) if pattern else None
+        self._tolerance = Fraction(str(tolerance))
+        self._searcher = Searcher()
+
+    def check_task(self, task: Task) -> list[Any]:
+        """The answers that count as right. Raises ConfigError if the target cannot be matched at all."""
+        if self._pattern and not self._pattern.groups:
+            return []
+        targets = task.target if isinstance(task.target, list) else [task.target]
+        return [self._read_target(target, task) for target in targets or [None]]
+
+    async def __call__(self, episode: Episode) -> Score:
+        wanted, cut_off = self.check_task(episode.task), was_cut_off(episode)
+        answer = final_answer(episode)
+        found, right = await self._match(answer, wanted, episode.task, cut_off) if answer else (None, False)
+        explanation = "found no answer" if found is None else f"found {_shown(found)}"
+        if not right and wanted:
+            explanation += f", expected {' or '.join(map(_shown, wanted[:5]))}"
+        if cut_off:
+            explanation += "; the reply was cut off, so raise --max-tokens"
+        return Score(float(right), success=right, explanation=explanation)
+
+    def _read_target(self, target: Any, task: Task) -> Any:
+        name, text = self.__name__, "" if target is None else as_text(target).strip()
+        if not text:
+            raise ConfigError(
+                f"the {name} scorer needs a target, and there is none; give it one, "
+                "or name its column (--target-column)"
+            )
+        read: Any
+        if name == "numeric":
+            read = target_number(text)
+        elif name == "choice":
+            read = target_letter(target, options_in(task.metadata))
+        elif name == "regex" and not self._pattern:
+            read = compiled(text).pattern
+        else:
+            read = _folded(text)
+        if read is None:
+            raise ConfigError(
+                f"the {name} scorer cannot read the target {text!r:.80}; make it {_TARGETS[name]}"
+            )
+        return read
+
+    async def _match(self, answer: str, wanted: list[Any], task: Task, cut_off: bool) -> tuple[Any, bool]:
+        # Text that was cut off is work in progress: its last number or letter is no answer.
+        end = answer[-MAX_SEARCHED:]
+        match self.__name__:
+            case "exact":
+                return answer, _folded(answer) in wanted
+            case "contains":
+                folded = _folded(answer)
+                return answer, any(_contains(folded, target) for target in wanted)
+            case "numeric":
+                number = answered_number(end, marked_only=cut_off)
+                return number, number is not None and any(self._is_near(number, each) for each in wanted)
+            case "choice":
+                letter = chosen_letter(end, options_in(task.metadata), marked_only=cut_off)
+                return letter, letter in wanted
+        for pattern in [self._pattern.pattern] if self._pattern else wanted:
+            if (found := await on_a_thread(self._searcher.last_match, pattern, end)) is not None:
+                return found, not (self._pattern and wanted) or _folded(found) in wanted
+        return None, False
+
+    def _is_near(self, number: Fraction, target: Fraction) -> bool:
+        both_whole = number.denominator == target.denominator == 1
+        return abs(number - target) <= self._tolerance + (0 if both_whole else abs(target) * _FLOAT_NOISE)
+
+
+def _folded(text: str) -> str:
+    """Without what does not change an answer: case, spacing, accents' encoding and a closing full stop."""
+    text = " ".join(unicodedata.normalize("NFC", text).casefold().replace("\u2019", "'").split())
+    return text.removesuffix(".") or text
+
+
+def _contains(text: str, target: str) -> bool:
+    """As whole words, so that `18` and `1.8` do not contain `8`. Scripts without spaces have no such edge."""
+    letter = "[0-9a-z\u00df-\u052f]"
+    before = rf"(?<!{letter})" if re.match(letter, target) else ""
+    after = rf"(?!{letter})" if re.match(letter, target[-1]) else ""
+    before += r"(?<!\d[.,])" if target[0].isdigit() else ""
+    after += r"(?![.,]\d)" if target[-1].isdigit() else ""
+    return target in text and re.search(before + re.escape(target) + after, text) is not None
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, str):
+        return repr(value if len(value) <= 80 else f"{value[:77]}...")
+    return str(Decimal(value.numerator) / value.denominator)

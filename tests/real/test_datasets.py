@@ -1,0 +1,54 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from actors import ChatModel, ChatPolicy, ConfigError, Task, load_environment, run_episodes
+from tests.conftest import ROOT
+from tests.toys import lines
+
+pytestmark = pytest.mark.heavy
+
+
+def test_smollm2_answers_gsm8k_as_it_is(llama_server, conformance, tmp_path):
+    file = conformance / "gsm8k" / "test-200.jsonl"
+    command = [sys.executable, "-m", "actors", "run", file, "--scorer", "numeric", "-n", "2", "--json"]
+    command += ["--model", "smollm2", "--base-url", llama_server, "--max-tokens", "16", "--out", tmp_path]
+    summary = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+
+    assert (summary["scored"], summary["failed"]) == (2, 0)
+    rows = [json.loads(line) for line in file.read_text().splitlines()]
+    for episode in lines(tmp_path):
+        row = rows[episode["task_index"]]
+        assert episode["initial"] == [{"role": "user", "content": row["question"]}]
+        assert episode["steps"][0]["action"]["content"].strip()
+        assert f" {row['answer'].rpartition('#### ')[2]}" in episode["explanation"]
+
+
+@pytest.mark.anyio
+async def test_a_server_that_drops_tools_is_pointed_out(llama_server):
+    env = await load_environment(ROOT / "examples" / "warehouse.py")
+    policy = ChatPolicy(ChatModel("smollm2", base_url=llama_server, max_tokens=4))
+    result = await run_episodes(env=env, policy=policy, max_tasks=1)
+    assert "never saw them" in str(result.summary)
+
+
+@pytest.mark.anyio
+async def test_parquet_is_read_across_row_groups_and_a_bad_row_is_named(tmp_path):
+    import pyarrow
+    import pyarrow.parquet
+
+    async def load(rows):
+        pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), path, row_group_size=100)
+        return (await load_environment(path)).tasks
+
+    path, chat = tmp_path / "rows.parquet", [{"role": "user", "content": "Hi"}]
+    rows = [{"Prompt": chat, "answer": n, "tags": ["a"]} for n in range(600)]
+    expected = [Task(str(n + 1), chat, n, {"tags": ["a"]}) for n in range(600)]
+    assert [task async for task in await load(rows)] == expected
+    with pytest.raises(ConfigError, match=r"rows.parquet, row 601: its prompt is empty"):
+        await (await load([*rows, {"Prompt": None}])).vet(None, None)
+    path.write_text("not Parquet at all")
+    with pytest.raises(ConfigError, match="as Parquet"):
+        await load_environment(path)
