@@ -27,4 +27,4 @@ def load_environment() -> Environment:
         Task(item, f"What is our whole stock of the item {item!r} worth, in cents?", count * CENTS[item])
         for item, count in STOCK.items()
     ]
-    return tool_environment([in_stock, price_list], tasks=tasks, scorer=Matcher("numeric"), max_turns=6)
+    return tool_environment([in_stock, price_list], tasks=tasks, scorer=Matcher("numeric"), replayable=True)

@@ -10,13 +10,14 @@ from actors.envs.arguments import parse_pairs
 from actors.envs.importing import import_reference, names_code
 from actors.models.chat_model import ChatModel
 from actors.runs.settings import describe
-from actors.scorers.hooks import call_hook, task_check
+from actors.scorers.hooks import call_hook, prepare_run, task_check
 from actors.scorers.judge import DEFAULT_LIMIT, Judge, for_the_judge
 from actors.scorers.matchers import MATCHERS, Matcher
 from actors.scorers.rubric import Rubric
 from protocol.errors import ConfigError
 from protocol.interfaces import Scorer
 from protocol.records import Episode
+from protocol.site import Shared
 
 _Repeated = Annotated[list[str], Parameter(negative="", show_default=False)]
 _SCORER_OF_FLAG = {"pattern": "regex", "tolerance": "numeric", "judge": "judge"}
@@ -108,6 +109,9 @@ class _Imported:
         self.__name__ = Path(reference).name
         self.settings = {"scorer": describe(self._scorer)}
         self.check_task = task_check(self._scorer)
+
+    async def prepare_run(self, shared: Shared) -> None:
+        await prepare_run(self._scorer, shared)
 
     async def __call__(self, episode: Episode) -> Any:
         return await call_hook(self._scorer, episode)

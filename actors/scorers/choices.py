@@ -20,7 +20,7 @@ _STATED = re.compile(
     r"(?P<hedge>[)*]{0,3}(?:,? or|,? and|,|/) ?\(?(?!I )[A-Z]\b)?",
     re.MULTILINE,
 )
-_LABELLED = re.compile(r"^[*(]{0,3}([A-Z])[).:](?:\s|\*)|\(([A-Z])\)", re.MULTILINE)
+_LABELLED = re.compile(r"^[*(]{0,3}([A-Z])[).](?:\s|\*)|\(([A-Z])\)", re.MULTILINE)
 
 
 def options_in(fields: Mapping[str, Any]) -> list[Any]:
@@ -65,6 +65,8 @@ def chosen_letter(answer: str, options: list[Any], *, marked_only: bool = False)
         return None
     if alone := _letter_alone(answer, letters) or _letter_of_option(answer, options):
         return alone
+    if answer[1:2] == ":":  # `A:` may be short for `Answer:`, so what follows it decides.
+        return _letter_alone(answer[2:], letters) or _letter_of_option(answer[2:], options)
     lines = answer.splitlines()
     named = {first or second for first, second in _LABELLED.findall(answer)}
     bare = [letter for line in lines if (letter := _letter_alone(line, letters))]

@@ -6,6 +6,7 @@ from typing import Any
 
 from actors.threads import on_a_thread
 from protocol.records import Task
+from protocol.site import Shared
 
 
 async def call_hook(hook: Callable[..., Any], *args: Any) -> Any:
@@ -18,4 +19,13 @@ async def call_hook(hook: Callable[..., Any], *args: Any) -> Any:
 
 def task_check(scorer: object) -> Callable[[Task], object]:
     """A scorer's `check_task`, which raises ValueError for a task that it could never score."""
-    return getattr(scorer, "check_task", lambda task: None)
+    return getattr(getattr(scorer, "__wrapped__", scorer), "check_task", _accept)
+
+
+async def prepare_run(scorer: object, shared: Shared) -> None:
+    if prepare := getattr(scorer, "prepare_run", None):
+        await prepare(shared)
+
+
+def _accept(task: Task) -> None:
+    pass

@@ -50,8 +50,9 @@ class Matcher:
         """The answers that count as right. Raises ConfigError if the target cannot be matched at all."""
         if self._pattern and not self._pattern.groups:
             return []
-        targets = task.target if isinstance(task.target, list) else [task.target]
-        return [self._read_target(target, task) for target in targets or [None]]
+        if not isinstance(task.target, list):
+            return [self._read_target(task.target, task)]
+        return [self._read_target(target, task) for target in task.target or [None]]
 
     async def __call__(self, episode: Episode) -> Score:
         wanted, cut_off = self.check_task(episode.task), was_cut_off(episode)

@@ -19,8 +19,12 @@ _NUMBER = re.compile(
 _DRESSING = r"(?:[\s*_:=$€£¥₹`]|\\[($\[]){0,12}"
 # With a full stop and words after its number, `#### 2. Add them` is a Markdown heading.
 _HASHES = re.compile(rf"####{_DRESSING}(?!\d+[.):] +\S)")
-_PHRASE = re.compile(rf"(?i:\banswer[*_]{{0,2}}(?: is|:)|<answer>){_DRESSING}|^A: *(?=.*\Z)", re.MULTILINE)
-_SUM = re.compile(rf"(?:[-+*/x\u00d7\u00f7()\d,$ =]|\.\d){{0,200}}={_DRESSING}")
+_PHRASE = re.compile(rf"(?i:\banswer[*_]{{0,2}}(?: is|:)|<answer>){_DRESSING}|^A: *+(?=.*\Z)", re.MULTILINE)
+_SUM = re.compile(rf"(?:[\d$,.]++ ?[-+*/x\u00d7\u00f7] ?){{1,20}}[\d$,.]++ ?={_DRESSING}")
+# What makes a number only part of something else: a power, a time, a multiple of a root, or a hedge.
+_GOES_ON = re.compile(r"\^\{?-?\d|:\d| ?(?:\\sqrt|\\pi|[√π])| or \d")
+# Accounting's (7) and 7- may be negative, and #DIV/0! or H2O is no number at all.
+_DOUBTFUL = re.compile(r"\([^()]*\)|[^-]*\d ?-|#[A-Z].*|[A-Za-z]+\d.*")
 _NOT_A_NUMBER = re.compile(r"\\(?:sqrt|pi|infty|pm|log|ln|sin|cos|tan)(?![a-z])|[√π±]")
 _ASIDES = re.compile(r"\\(?:text|mathrm|mbox)\{[^{}\d]{0,80}\}(?:\^\{?\d\}?)?")
 _DECIMAL_COMMA = re.compile(r"-?(?:0,\d+|\d+,(?:\d{1,2}|\d{4,})|\d{4,},\d+|\d{1,3}(?:\.\d{3})+,\d+)")
@@ -41,8 +45,9 @@ def target_number(text: str) -> Fraction | int | None:
     if text.isdecimal() and len(text) <= MAX_DIGITS:
         return int(text)
     text = _tidied(text)
-    marked = _marked(text)
-    return _only_number(text if marked is None else marked)
+    if (marked := _marked(text)) is not None:
+        return _only_number(marked)
+    return None if _DOUBTFUL.fullmatch(text) else _only_number(text)
 
 
 def last_boxed(text: str) -> tuple[int, str] | None:
@@ -74,7 +79,8 @@ def _last_after(marker: re.Pattern[str], text: str) -> tuple[int, str] | None:
     for mark in reversed(list(marker.finditer(text))):
         worked = _SUM.match(text, mark.end())  # In `the answer is 3 + 4 = 7`, it is not 3.
         if number := _NUMBER.match(text, (worked or mark).end()):
-            return mark.start(), number[0]
+            goes_on = _GOES_ON.match(text, number.end())
+            return mark.start(), number[0] + (goes_on[0] if goes_on else "")
     return None
 
 

@@ -49,6 +49,9 @@ class Searcher:
         self._child: subprocess.Popen[bytes] | None = None
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Searcher, ()  # A copy in another process starts a child of its own.
+
     def last_match(self, pattern: str, text: str) -> str | None:
         """Blocks. The first group that took part in the last match, or else all of that match."""
         with self._lock:

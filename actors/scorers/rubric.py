@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from actors.runs.settings import describe
-from actors.scorers.hooks import call_hook, task_check
+from actors.scorers.hooks import call_hook, prepare_run, task_check
 from protocol.errors import ConfigError
 from protocol.interfaces import Score, Scorer
 from protocol.plain import finite
 from protocol.records import Episode, Task
+from protocol.site import Shared
 
 
 class Rubric:
@@ -37,6 +38,10 @@ class Rubric:
     def check_task(self, task: Task) -> None:
         for scorer, _ in self._parts.values():
             task_check(scorer)(task)
+
+    async def prepare_run(self, shared: Shared) -> None:
+        for scorer, _ in self._parts.values():
+            await prepare_run(scorer, shared)
 
     async def __call__(self, episode: Episode) -> Score:
         scores: dict[str, float] = {}

@@ -46,6 +46,18 @@ def test_a_rubric_of_a_matcher_a_function_and_a_judge(episodes, server):
     assert found["3"]["scores"] == {"numeric": 0, "topical": 1, "judge": 1}
 
 
+def test_files_tools_and_scorers_work_in_worker_processes(episodes, server):
+    Path("mine.py").write_text("def seven(episode): return 7")
+    flags = (
+        f"--model m --base-url {server.url} -n 1 --isolate all --json --scorer numeric --scorer mine.py:seven"
+    )
+    for env in (QUESTIONS, ROOT / "examples" / "warehouse.py"):
+        summary = json.loads(episodes(f"run {env} {flags}").out)
+        assert summary["reward"]["mean"] == (4 if env == QUESTIONS else 3.5)
+    Path("q.csv").write_text("input,target\nq,many")
+    assert "q.csv, line 2" in episodes(f"run q.csv {flags}").err
+
+
 def test_without_a_scorer_answers_are_unscored_and_the_user_is_told(episodes, server):
     ran = episodes(f"run {QUESTIONS} --model m --base-url {server.url} --json")
     assert json.loads(ran.out)["unscored"] == 4

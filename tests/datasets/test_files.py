@@ -106,6 +106,8 @@ BAD = {
     "both.csv": ("prompt,question\nq,r", r"line 2: .*\('prompt', 'question'\).*--input-column"),
     "mark.csv": ("input;target\nq;2,5\nq;1,250", "line 3: the target 1,250 could have thousands"),
     "russian.csv": ("input,target\nЛюди,1".encode("cp1251"), "line 2: it is not utf-8 text"),
+    "sums.csv": ("input,target\nq,1\nTotal,1\n,\n", "line 3: it looks like a row of totals"),
+    "one.json": ('{"input": "q", "examples": [' + GOOD + "]}", "line 1: .* one row or many"),
     "header.csv": ("input,target\n", "has no rows"),
     "sheet.xlsx": ("PK", "is a workbook"),
 }

@@ -1,5 +1,5 @@
 from actors import Task, run_episodes
-from actors.envs.datasets.chat import Question
+from actors.envs.datasets.chat import ask
 
 
 def says(text):
@@ -12,9 +12,6 @@ async def scored(scorer, cases, policy=None, **options):
 
     async def answer(turn):
         return says(cases[int(turn.task_id)][0])
-
-    async def ask(task):
-        return Question(task, None)
 
     result = await run_episodes(tasks, env=ask, policy=policy or answer, scorer=scorer, **options)
     return list(result.episodes)

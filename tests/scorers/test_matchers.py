@@ -49,6 +49,9 @@ async def test_numeric_agrees_with_all_600_labels_of_gsm8k(conformance):
         ("The answer is **18** dollars for 9 eggs.", 18),
         ("The answer is 3 + 4 = 7.", 7),
         ("The answer is not 5, it is 7", 7),
+        ("The answer is 12 (12 - 4 = 8)", 12),
+        ("The answer is 18 or 19", None),
+        ("#### 2^10", None),
         ("She loses -$5.50.", "-5.5"),
         ("It is \u22127 degrees", -7),
         ("pages 10-12", 12),
@@ -84,6 +87,13 @@ def test_no_text_breaks_the_readers(text):
     assert chosen_letter(text, CITIES) in (None, *"ABCD")
 
 
+@pytest.mark.timeout(20)
+@pytest.mark.parametrize("unit", [" ", "# ", "1,", "\n", "\\boxed{", "answer, "])
+def test_a_reply_that_repeats_itself_does_not_stall_the_readers(unit):
+    text = f"A: {unit * (200_000 // len(unit))}\nSo 7"
+    assert (answered_number(text), chosen_letter(text, CITIES)) == (7, None)
+
+
 async def test_numbers_are_equal_exactly_or_within_the_tolerance():
     cases = ("0.3", 0.1 + 0.2), (str(10**18 + 1), 10**18), ("0.33", "1/3"), ("0", 0), ("4", [3, "4"])
     assert await rewards(Matcher("numeric"), *cases) == [1, 0, 0, 1, 1]
@@ -97,6 +107,8 @@ async def test_numbers_are_equal_exactly_or_within_the_tolerance():
         ("**(B)**", "B"),
         ("B. Paris", "B"),
         ("paris.", "B"),
+        ("B: Paris", "B"),
+        ("A: Paris", "B"),
         ("A city on the Seine. The answer is B.", "B"),
         ("A. no\nB. yes\nAnswer: B", "B"),
         ("The answer is A because it is.", "A"),
@@ -155,5 +167,6 @@ async def test_a_reply_that_was_cut_off_counts_only_if_it_marked_its_answer(text
 
 
 async def test_an_unusable_target_is_a_failure_and_not_a_zero():
-    episodes = await scored(Matcher("numeric"), [("7", None), ("7", "7 or 8")])
-    assert [(episode.reward, episode.error.stage) for episode in episodes] == [(None, "scorer")] * 2
+    targets = [None, [], "7 or 8", "(7)", "7-", "#DIV/0!", "H7"]
+    episodes = await scored(Matcher("numeric"), [("7", target) for target in targets])
+    assert [(episode.reward, episode.error.stage) for episode in episodes] == [(None, "scorer")] * 7

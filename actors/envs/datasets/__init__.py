@@ -1,17 +1,17 @@
 """A file of prompts as an environment."""
 
+import functools
 import os.path
 from pathlib import Path
 from typing import Literal
 
-from actors.envs.datasets.chat import Question
+from actors.envs.datasets.chat import ask
 from actors.envs.datasets.columns import Columns
 from actors.envs.datasets.tasks import READERS, FileTasks
 from actors.scorers.answers import unscored
 from actors.scorers.matchers import Matcher, MatcherName
 from protocol.errors import ConfigError
 from protocol.interfaces import Environment
-from protocol.records import Task
 
 _SAVE_AS_CSV = (".xlsx", ".xls", ".ods", ".numbers")
 
@@ -44,10 +44,7 @@ def load_environment(
     tasks = FileTasks(file, Columns(input_column, target_column, id_column, template, decimal), encoding)
     if next(tasks.read(), None) is None:
         raise ConfigError(f"{path} has no rows; add at least one prompt")
-
-    async def ask(task: Task) -> Question:  # Async, to spare each episode a hop to a thread.
-        return Question(task, system)
-
+    factory = functools.partial(ask, system=system)
     return Environment(
-        factory=ask, tasks=tasks, scorer=Matcher(scorer) if scorer else unscored, name=file.name
+        factory=factory, tasks=tasks, scorer=Matcher(scorer) if scorer else unscored, name=file.name
     )

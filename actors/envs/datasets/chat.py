@@ -22,6 +22,11 @@ class Question:
         return Step([], terminated=True)
 
 
+async def ask(task: Task, system: str | None = None) -> Question:
+    """The factory. It is async to spare each episode a hop to a thread."""
+    return Question(task, system)
+
+
 def opening(task: Task, system: str | None) -> list[Message]:
     """`system` goes ahead of the task's own, in one message: many chat templates allow no second."""
     is_chat = task.input and is_messages(task.input)

@@ -56,14 +56,21 @@ class Columns:
         self._layout = lru_cache(256)(self._lay_out)  # JSON rows need not all have the same fields.
 
     def task(self, number: int, row: Any) -> Task:
-        if isinstance(row, str):
-            row = {"input": row}
         if not isinstance(row, dict):
-            raise ValueError(f'a row is text or an object such as {{"input": ...}}, not {as_text(row):.40}')
+            if not isinstance(row, str):
+                raise ValueError(f"a row is text or an object with named fields, not {as_text(row):.40}")
+            row = {"input": row}
         layout = self._layout(tuple(row))
-        target = self._read_target(row[layout.target]) if layout.target else None
+        target = row[layout.target] if layout.target else None
+        if self._decimal == "," and isinstance(target, str) and _SEPARATED_NUMBER.fullmatch(target):
+            target = target.replace(".", "").replace(",", ".")
         metadata = {name: row[name] for name in layout.kept}
-        prompt = self._prompt(row, layout, options_in(metadata) if layout.may_have_options else [])
+        options = options_in(metadata) if layout.may_have_options else []
+        prompt: str | list[Message]
+        if self._template is None:
+            prompt = _prompt(row, layout.input or "", options)
+        else:
+            prompt = _filled(self._template, row, layout.placeholders, options)
         if isinstance(prompt, list) and prompt[-1]["role"] == "assistant":
             # Training data ends with the wanted reply, which the model must not be shown.
             *prompt, metadata["reference_reply"] = prompt
@@ -86,32 +93,6 @@ class Columns:
                 f"the target {row[column]} could have thousands or decimals; "
                 "name the decimal mark with -a decimal=, or -a decimal=.",
             )
-
-    def _read_target(self, target: Any) -> Any:
-        if self._decimal == "," and isinstance(target, str) and _SEPARATED_NUMBER.fullmatch(target):
-            return target.replace(".", "").replace(",", ".")
-        return target
-
-    def _prompt(self, row: dict[str, Any], layout: _Layout, options: list[Any]) -> str | list[Message]:
-        def fill(match: re.Match[str]) -> str:
-            if match[1]:
-                return match[1]
-            column = layout.placeholders[match[2]]
-            if options and folded(column) in OPTION_COLUMNS:
-                return listed(options)
-            if row[column] and is_messages(row[column]):
-                raise ValueError(f"a template takes text, and {column!r} holds messages; use --system")
-            return "" if row[column] is None else as_text(row[column])
-
-        if self._template is not None:
-            is_blank = all(row[column] in (None, "") for column in layout.placeholders.values())
-            return "" if is_blank else _PLACEHOLDER.sub(fill, self._template)
-        assert layout.input is not None
-        value = row[layout.input]
-        if isinstance(value, list) or (value and layout.input.casefold() == "messages"):
-            return _messages(value)
-        text = "" if value is None else as_text(value).strip()
-        return f"{text}\n\n{listed(options)}" if text and options else text
 
     def _lay_out(self, names: tuple[str, ...]) -> _Layout:
         present = set(map(folded, names))
@@ -162,6 +143,29 @@ def _column(
 def _listing(names: Collection[str]) -> str:
     shown = [f"{name!r:.40}" for name in list(names)[:30]] + ["..."] * (len(names) > 30)
     return f"its columns ({', '.join(shown)})"
+
+
+def _prompt(row: dict[str, Any], column: str, options: list[Any]) -> str | list[Message]:
+    value = row[column]
+    if isinstance(value, list) or (value and column.casefold() == "messages"):
+        return _messages(value)
+    text = "" if value is None else as_text(value).strip()
+    return f"{text}\n\n{listed(options)}" if options and text else text
+
+
+def _filled(template: str, row: dict[str, Any], columns: dict[str, str], options: list[Any]) -> str:
+    def fill(match: re.Match[str]) -> str:
+        if match[1]:
+            return match[1]
+        column = columns[match[2]]
+        if options and folded(column) in OPTION_COLUMNS:
+            return listed(options)
+        if row[column] and is_messages(row[column]):
+            raise ValueError(f"a template takes text, and {column!r} holds messages; use --system")
+        return "" if row[column] is None else as_text(row[column])
+
+    is_blank = all(row[column] in (None, "") for column in columns.values())
+    return "" if is_blank else _PLACEHOLDER.sub(fill, template)
 
 
 def _messages(value: Any) -> list[Message] | str:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from actors.envs.datasets.columns import INPUTS
 from actors.envs.datasets.text import MAX_ROW, TOO_LONG, BadRow, Rows, read_text
 
 ROW_LISTS = ("data", "rows", "records", "examples", "items", "questions", "prompts", "tasks")
@@ -64,6 +65,12 @@ def _object(cursor: "_Cursor") -> Rows:
             yield from _list(cursor)
     if not rows_under:
         yield line, fields
+    elif prompts := [name for name in fields if name.casefold() in INPUTS]:
+        raise BadRow(
+            line,
+            f"with both {prompts[0]!r} and {rows_under!r}, this could be one row or many; "
+            "save the rows as a plain list, or as .jsonl",
+        )
 
 
 class _Cursor:

@@ -12,6 +12,7 @@ from protocol.errors import ConfigError
 
 MAX_TITLE_LINES = 50
 _PARQUET_BATCH = 256
+_TOTALS = ("total", "totals", "grand_total")
 
 
 def read_table(path: Path, encoding: str | None, columns: Columns) -> Rows:
@@ -25,6 +26,7 @@ def read_table(path: Path, encoding: str | None, columns: Columns) -> Rows:
     if twice := [name for name in names if names.count(name) > 1]:
         raise BadRow(line, f"two columns are called {twice[0]!r}; rename one")
     width = max((number for number, name in enumerate(header, 1) if name), default=0)
+    cells = [""]
     for line, cells in records:
         if any(cells[width:]):
             raise BadRow(
@@ -37,6 +39,8 @@ def read_table(path: Path, encoding: str | None, columns: Columns) -> Rows:
             if separator == ";":
                 columns.refuse_ambiguous_number(line, row)
             yield line, row
+    if folded(cells[0]).rstrip(":") in _TOTALS:
+        raise BadRow(line, "it looks like a row of totals; remove it, or move it up if it is a task")
 
 
 def read_parquet(path: Path) -> Rows:

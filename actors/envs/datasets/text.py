@@ -39,7 +39,10 @@ def read_text(path: Path, encoding: str | None, *, by_line: bool = True) -> Iter
                 if len(text) > MAX_ROW:
                     raise BadRow(line, TOO_LONG)
                 if "\0" in text:
-                    raise UnicodeError
+                    line += text.count("\n", 0, text.index("\0"))
+                    raise BadRow(
+                        line, "it holds a NUL character; remove that, or save the file as UTF-8 text"
+                    )
                 if not text.isascii():
                     if undecoded := _UNDECODED.search(text):
                         line += text.count("\n", 0, undecoded.start())

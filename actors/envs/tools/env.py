@@ -30,11 +30,13 @@ def tool_environment(
     timeout: float = 60.0,
     max_output: int = 16_000,
     parallel: bool = True,
+    replayable: bool = False,
 ) -> Environment:
     """A chat that opens with the task's input, and ends with the first reply that calls no tool.
 
     `timeout` is the seconds for one call, and `max_output` the characters of its result that are kept.
-    The calls of one reply run at once, or in order if `parallel` is false.
+    The calls of one reply run at once, or in order if `parallel` is false. Tools that have no side
+    effects are `replayable`: a resume may call them again as before, and so keep the replies it paid for.
     """
     named: dict[str, Tool] = {}
     for tool in (each if isinstance(each, Tool) else Tool.of(each) for each in tools):
@@ -49,7 +51,11 @@ def tool_environment(
         raise ConfigError(f"timeout must be seconds above 0, not {timeout!r}")
     toolbox = Toolbox(named, system, max_turns, timeout, max_output, parallel)
     return Environment(
-        factory=toolbox, tasks=tasks, scorer=scorer or unscored, prompt=Prompt(tools=toolbox.offered())
+        factory=toolbox,
+        tasks=tasks,
+        scorer=scorer or unscored,
+        prompt=Prompt(tools=toolbox.offered()),
+        replayable=replayable,
     )
 
 

@@ -39,32 +39,40 @@ class Tool:
         cls, function: Callable[..., Any], *, name: str | None = None, timeout: float | None = None
     ) -> "Tool":
         """Its docstring describes it, and its annotations give the schema and check the arguments."""
-        from pydantic import ValidationError  # Slow to import.
-
         if not callable(function):
             raise ConfigError(f"a tool is a function or a Tool, not {function!r:.80}")
         original = function.func if isinstance(function, functools.partial) else function
         name = name or str(getattr(original, "__name__", type(original).__name__))
-        parameters, model, schema = _describe(function, name)
-
-        async def call(arguments: dict[str, Any]) -> Any:
-            try:
-                values = [value for _, value in model.model_validate(arguments)]
-            except ValidationError as error:
-                faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-                raise InvalidAction(f"bad arguments: {'; '.join(list(faults)[:_FAULTS_SHOWN])}") from None
-            given = list(zip(parameters, values, strict=True))
-            by_place = [value for each, value in given if each.kind is each.POSITIONAL_ONLY]
-            by_name = {each.name: value for each, value in given[len(by_place) :]}
-            return await call_hook(functools.partial(function, *by_place, **by_name))
-
+        call = _CheckedCall(function, name)
         description = inspect.getdoc(original) or ""
-        return cls(name=name, description=description, parameters=schema, call=call, timeout=timeout)
+        return cls(name=name, description=description, parameters=call.schema, call=call, timeout=timeout)
+
+
+class _CheckedCall:
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self._function, self._name = function, name
+        self._parameters, self._model, self.schema = _describe(function, name)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return _CheckedCall, (self._function, self._name)  # A model made on the fly cannot be pickled.
+
+    async def __call__(self, arguments: dict[str, Any]) -> Any:
+        from pydantic import ValidationError
+
+        try:
+            values = [value for _, value in self._model.model_validate(arguments)]
+        except ValidationError as error:
+            faults = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+            raise InvalidAction(f"bad arguments: {'; '.join(faults[:_FAULTS_SHOWN])}") from None
+        given = list(zip(self._parameters, values, strict=True))
+        by_place = [value for each, value in given if each.kind is each.POSITIONAL_ONLY]
+        by_name = {each.name: value for each, value in given[len(by_place) :]}
+        return await call_hook(functools.partial(self._function, *by_place, **by_name))
 
 
 def _describe(function: Callable[..., Any], name: str) -> tuple[list[inspect.Parameter], Any, dict[str, Any]]:
     """The parameters that the model fills, their pydantic model, and its schema."""
-    from pydantic import ConfigDict, Field, PydanticUserError, create_model
+    from pydantic import ConfigDict, Field, PydanticUserError, create_model  # Slow to import.
     from pydantic.json_schema import GenerateJsonSchema
 
     class WithoutTitles(GenerateJsonSchema):  # They repeat the names, and every request pays for them.
