@@ -17,12 +17,18 @@ from actors.engine.runtime import Runtime, run_episodes, run_episodes_sync
 from actors.envs.loading import load_environment
 from actors.envs.remote.errors import GitHubRateLimited, GitHubUnavailable
 from actors.envs.remote.github import GitHub
+from actors.envs.tools.env import tool_environment
+from actors.envs.tools.tool import Tool
 from actors.isolation import isolated_env, isolated_scorer
 from actors.models.chat_model import ChatModel
 from actors.policies.chat import ChatPolicy
 from actors.policies.scripted import ScriptedPolicy
 from actors.runs.reading import RunResult, open_run
 from actors.runs.summary import Summary
+from actors.scorers.answers import final_answer
+from actors.scorers.judge import Judge
+from actors.scorers.matchers import Matcher
+from actors.scorers.rubric import Rubric
 from protocol import __version__
 from protocol.chat import Reply
 from protocol.errors import (
@@ -54,11 +60,14 @@ __all__ = [
     "GitHubRateLimited",
     "GitHubUnavailable",
     "InvalidAction",
+    "Judge",
     "Limits",
+    "Matcher",
     "ModelError",
     "Price",
     "Prompt",
     "Reply",
+    "Rubric",
     "RunResult",
     "RunStopped",
     "Runtime",
@@ -68,14 +77,17 @@ __all__ = [
     "StepRecord",
     "Summary",
     "Task",
+    "Tool",
     "Turn",
     "Workers",
     "__version__",
     "check_environment",
+    "final_answer",
     "isolated_env",
     "isolated_scorer",
     "load_environment",
     "open_run",
     "run_episodes",
     "run_episodes_sync",
+    "tool_environment",
 ]

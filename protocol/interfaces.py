@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from random import Random
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 from protocol.chat import Message
 from protocol.records import Episode, Source, StepRecord, Task
@@ -48,6 +48,8 @@ class Prompt:
     """The actions of several calls in one reply to one action. Without it such a reply is invalid."""
     tool: str = "act"
     description: str = "Take your next action."
+    tools: Sequence[Mapping[str, Any]] = ()
+    """For a chat environment, in place of all the above: the OpenAI-style tools that the model may call."""
 
 
 @dataclass(slots=True)
@@ -145,6 +147,14 @@ Scorer = Callable[[Episode], Verdict | Awaitable[Verdict]]
 GroupVerdicts = Sequence[Verdict | Exception]
 """One for each episode. An exception in an episode's place fails that episode alone."""
 GroupScorer = Callable[[Sequence[Episode]], GroupVerdicts | Awaitable[GroupVerdicts]]
+
+
+@runtime_checkable
+class VettedTasks(Protocol):
+    """Tasks that are too many to hold, but can be checked before a run spends anything on them."""
+
+    async def vet(self, most: int | None, scorer: Scorer | None) -> int:
+        """Counts the first `most` tasks, and raises ConfigError if one could not be played or scored."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -73,7 +73,8 @@ def run(
     Parameters
     ----------
     env
-        A built-in name (see `episodes list`), a file.py, a folder, a module:factory or github:OWNER/REPO.
+        A built-in name (see `episodes list`), a data file, a file.py, a folder, a module:factory or
+        github:OWNER/REPO.
     policy
         One of the environment's policies (by default its first), or your own as file.py:name.
     tasks

@@ -10,9 +10,10 @@ from actors.engine.crew import Crew
 from actors.engine.group import Member
 from actors.engine.recorder import Recorder
 from actors.engine.slots import Slots
-from actors.engine.tasks import Drawn, draw_tasks, is_at_hand
+from actors.engine.tasks import Drawn, count_tasks, draw_tasks, is_at_hand
 from actors.engine.venue import Venue
 from actors.runs.pace import Meter
+from protocol.interfaces import VettedTasks
 
 
 class Admission:
@@ -24,14 +25,18 @@ class Admission:
     """
 
     def __init__(self, crew: Crew, recorder: Recorder) -> None:
+        self.task_count = count_tasks(crew.plan)
         self._plan = crew.plan
         self._recorder = recorder
         self._slots, self._meter = crew.stages.episodes, crew.meters["episodes"]
         self._window, self._window_meter = Slots(self._slots.limit), Meter(self._slots.limit)
         self._drawing = crew.meters["tasks"]
 
-    async def vet_tasks_at_hand(self) -> None:
-        if is_at_hand(self._plan):
+    async def vet_tasks(self) -> None:
+        """Those that can be, before anything is spent. The rest are vetted as they are drawn."""
+        if isinstance(self._plan.tasks, VettedTasks):
+            self.task_count = await self._plan.tasks.vet(self._plan.max_tasks, self._plan.scorer)
+        elif is_at_hand(self._plan):
             async with aclosing(draw_tasks(self._plan)) as tasks:
                 async for drawn in tasks:
                     self._recorder.progress.check(drawn.record)

@@ -16,7 +16,6 @@ from actors.engine.hooks import contain
 from actors.engine.plan import Plan
 from actors.engine.recorder import Recorder
 from actors.engine.stages import Stages
-from actors.engine.tasks import count_tasks
 from actors.engine.venue import Here, Venue
 from actors.engine.watch import report_stalls
 from actors.runs.summary import Status, Summary, plural
@@ -34,7 +33,7 @@ class Run:
         self._crew = crew = Crew(plan, stages, self.stop)
         self.meters = crew.meters
         self._recorder = Recorder(crew, self._cannot_record)
-        self._admission = Admission(crew, self._recorder)
+        self.admission = Admission(crew, self._recorder)
         self._venue: Venue = (
             plan.workers._venue(crew, self._settle) if plan.workers else Here(crew, self._settle)
         )
@@ -55,7 +54,7 @@ class Run:
             # A new run's directory is made last, so that a refusal leaves nothing behind.
             if self.plan.resume:
                 self._crew.run_id = await self._recorder.claim(self.id)
-            await self._admission.vet_tasks_at_hand()
+            await self.admission.vet_tasks()
             await self._venue.prepare()
             if not self.plan.resume:
                 await self._recorder.claim(self.id)
@@ -104,7 +103,7 @@ class Run:
         episode = await self._recorder.next_recorded()
         if episode is None:
             raise self._stopped or StopAsyncIteration
-        self._admission.taken_by_caller()
+        self.admission.taken_by_caller()
         return episode
 
     async def leave(self) -> None:
@@ -151,7 +150,7 @@ class Run:
 
     async def _admit(self, groups: TaskGroup) -> None:
         try:
-            await self._admission.admit_all(self._venue, groups)
+            await self.admission.admit_all(self._venue, groups)
         except BaseException as error:  # What is in play is sound, so it may finish.
             cause = contain(error)
             self._note_stop(f"drawing the next task failed: {explain(cause)}", cause)
@@ -164,7 +163,7 @@ class Run:
             self.interrupt()
 
     def _settle(self, episode: Episode) -> None:
-        self._admission.settled()
+        self.admission.settled()
         self._recorder.submit(episode)
         self._settled += 1
         where: dict[str, Any] = {"run": self.id, "episode": f"{episode.task_id}#{episode.sample}"}
@@ -238,7 +237,7 @@ class EpisodeStream:
     @property
     def expected(self) -> int | None:
         """How many episodes the whole run will have at most, if that can be known."""
-        tasks = count_tasks(self._run.plan)
+        tasks = self._run.admission.task_count
         return tasks and tasks * self._run.plan.samples
 
     @property

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from actors.envs import freesolo
+from actors.envs import datasets, freesolo
 from actors.envs.arguments import fit_arguments
 from actors.envs.built_in import BUILT_IN, built_in_loader
 from actors.envs.importing import describe_error, import_reference, names_code, names_module
@@ -108,7 +108,7 @@ def _load(name: str, args: Mapping[str, Any]) -> Loaded:
         return _from_code(name, args)
     raise ConfigError(
         f"there is no environment called {name!r}; name one of {', '.join(BUILT_IN)}, "
-        "a file.py, a folder, a module:factory or github:OWNER/REPO"
+        "a data file, a file.py, a folder, a module:factory or github:OWNER/REPO"
     )
 
 
@@ -117,6 +117,7 @@ def _kind_of(name: str) -> Callable[[str, Mapping[str, Any]], Loaded] | None:
     kinds: list[tuple[Callable[[str], bool], Callable[[str, Mapping[str, Any]], Loaded]]] = [
         (BUILT_IN.__contains__, lambda name, args: _call(built_in_loader(name), name, args)),
         (lambda name: os.path.isdir(_expanded(name)), _from_folder),  # noqa: PTH112 - it never raises.
+        (datasets.is_data_file, _from_data_file),
         (names_code, _from_code),
     ]
     return next((load for claims, load in kinds if claims(name)), None)
@@ -128,6 +129,10 @@ def _from_folder(name: str, args: Mapping[str, Any]) -> Loaded:
     if (_expanded(name) / "__init__.py").is_file() and name.isidentifier():
         return _from_code(name, args)
     raise ConfigError(f"the folder {name} has no {ENTRY_FILE}; add one, or name a file.py in it")
+
+
+def _from_data_file(name: str, args: Mapping[str, Any]) -> Loaded:
+    return _call(functools.partial(datasets.load_environment, name), name, args)
 
 
 def _from_code(name: str, args: Mapping[str, Any]) -> Loaded:
