@@ -44,16 +44,23 @@ def difficulty_named(name: object) -> Difficulty:
 
 
 async def generate(difficulty: Difficulty, seed: int) -> Board:
-    return await _shared_search(difficulty, seed).result()
+    board, _ = await _shared_search(difficulty, seed).result()
+    return board
+
+
+async def shortest_solution(difficulty: Difficulty, seed: int) -> int:
+    """The fewest moves that solve the level of `generate`."""
+    _, moves = await _shared_search(difficulty, seed).result()
+    return moves
 
 
 # The samples of a task start together, so it is the search that they share and not only its result.
 @lru_cache(maxsize=256)
-def _shared_search(difficulty: Difficulty, seed: int) -> Sliced[Board]:
+def _shared_search(difficulty: Difficulty, seed: int) -> Sliced[tuple[Board, int]]:
     return Sliced(partial(_find_level, difficulty, seed))
 
 
-def _find_level(difficulty: Difficulty, seed: int) -> Search[Board]:
+def _find_level(difficulty: Difficulty, seed: int) -> Search[tuple[Board, int]]:
     rng = Random(f"{difficulty.name} {seed:x}")  # As an int, a seed would lose its sign.
     side = difficulty.side
     fewest, most = difficulty.shortest_solution
@@ -64,11 +71,11 @@ def _find_level(difficulty: Difficulty, seed: int) -> Search[Board]:
         if len(spots) < difficulty.boxes:
             continue
         targets = sum(rng.sample(spots, difficulty.boxes))
-        starts = yield from _farthest_starts(floor, targets, side, fewest, rng.randint(fewest, most))
+        starts, moves = yield from _farthest_starts(floor, targets, side, fewest, rng.randint(fewest, most))
         if starts:
             boxes = rng.choice(sorted(starts))
             player = rng.choice(list(each(starts[boxes])))
-            return Board(side, side, ((1 << side * side) - 1) & ~floor, targets, boxes, player)
+            return Board(side, side, ((1 << side * side) - 1) & ~floor, targets, boxes, player), moves
 
 
 def _random_floor(difficulty: Difficulty, rng: Random) -> int:
@@ -90,9 +97,11 @@ def _pullable(floor: int, width: int) -> int:
     return cells
 
 
-def _farthest_starts(floor: int, targets: int, width: int, fewest: int, most: int) -> Search[Positions]:
+def _farthest_starts(
+    floor: int, targets: int, width: int, fewest: int, most: int
+) -> Search[tuple[Positions, int]]:
     """The positions with no box on a target that take the most moves to solve, from `fewest` to `most`."""
-    starts: Positions = {}
+    farthest: tuple[Positions, int] = {}, 0
     seen: Positions = defaultdict(int)
     layer = {targets: floor & ~targets}
     for moves in range(most + 1):
@@ -105,9 +114,9 @@ def _farthest_starts(floor: int, targets: int, width: int, fewest: int, most: in
                     fresh_starts[boxes] = players
                 _undo_one_move(boxes, players, floor, width, earlier)
                 yield
-        starts = fresh_starts or starts
+        farthest = (fresh_starts, moves) if fresh_starts else farthest
         layer = earlier
-    return starts
+    return farthest
 
 
 def _undo_one_move(boxes: int, players: int, floor: int, width: int, earlier: Positions) -> None:

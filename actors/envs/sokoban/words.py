@@ -8,7 +8,7 @@ from protocol.errors import ConfigError, InvalidAction
 
 CHOICES = "up, down, left or right"
 
-_MEANINGS: dict[str, Direction] = {
+MEANINGS: dict[str, Direction] = {
     word: direction
     for direction, compass in zip(DIRECTIONS, ("north", "south", "west", "east"), strict=True)
     for word in (direction, f"move_{direction}", compass, direction[0])
@@ -37,8 +37,8 @@ def read_script(script: str) -> list[Direction]:
 
 def _read_move(item: object) -> Direction:
     word = item.strip().lower() if isinstance(item, str) else ""
-    if word in _MEANINGS:
-        return _MEANINGS[word]
+    if word in MEANINGS:
+        return MEANINGS[word]
     # Two numberings of the directions are in use and they disagree, so a number is never guessed at.
     if word.isdigit() or type(item) is int:
         raise InvalidAction(f"{reprlib.repr(item)} is a number, and moves are words; use {CHOICES}")

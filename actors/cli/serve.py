@@ -1,0 +1,190 @@
+"""`episodes serve`."""
+
+import re
+import secrets
+import socket
+from collections.abc import Collection
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import anyio
+from cyclopts import Parameter
+
+from actors.cli.limit_options import LimitOptions
+from actors.cli.policy_options import imported_policy
+from actors.cli.process import LogLevel, set_up_process, until_signalled
+from actors.cli.terminal import Exit, say
+from actors.engine.runtime import Runtime, block_on
+from actors.envs.arguments import Typed, parse_pairs
+from actors.envs.importing import names_code
+from actors.service import MISSING_EXTRA, create_service
+from protocol.errors import ConfigError
+from protocol.interfaces import Policy
+
+if TYPE_CHECKING:
+    from actors.service.app import Service
+
+Repeated = Annotated[list[str] | None, Parameter(negative="")]
+_LAST_REPLIES_SECONDS = 2
+
+
+def serve(
+    *envs: str,
+    host: str = "127.0.0.1",
+    port: int = 8001,
+    runs: Path = Path("runs"),
+    arg: Annotated[Repeated, Parameter(name=["--arg", "-a"])] = None,
+    allow: Repeated = None,
+    policy: Repeated = None,
+    provider: Repeated = None,
+    provider_key: Repeated = None,
+    cors_origin: Repeated = None,
+    cap: Repeated = None,
+    log_level: LogLevel = "warning",
+    limits: LimitOptions = LimitOptions(),
+) -> int:
+    """Serve rollouts, runs and interactive environments over HTTP.
+
+    Callers need the key in ENVIRONMENT_API_KEY. Without one, a key is made and printed once.
+
+    Parameters
+    ----------
+    envs
+        Built-in names, file.py or module:factory. By default sokoban.
+    host
+        The address to listen on.
+    port
+        0 picks a free one.
+    runs
+        Where submitted runs are kept.
+    arg
+        KEY=VALUE that is fixed for the first environment, or ENV.KEY=VALUE for another.
+    allow
+        Values that a request may choose: KEY=A,B or ENV.KEY=1..9, or PROVIDER.model=A,B.
+    policy
+        A policy of your own to offer, as file.py:name.
+    provider
+        A model endpoint to offer: groq, openai, anthropic, or NAME=URL.
+    provider_key
+        NAME=VARIABLE, the environment variable that holds a provider's key.
+    cors_origin
+        A web origin whose pages may call the service.
+    cap
+        NAME=VALUE, such as rollouts=500 or drain_seconds=5.
+    log_level
+        Log events to stderr.
+    """
+    from actors.service.catalogue import name_of
+    from actors.service.keys import keys_from_environment
+
+    set_up_process(log_level)
+    envs = envs or ("sokoban",)
+    made_key = None if keys_from_environment() else secrets.token_urlsafe(32)
+
+    async def main() -> None:
+        async with Runtime(limits.limits()) as runtime:
+            allowed = _by_owner(allow, "--allow", name_of(envs[0]))
+            service = create_service(
+                runtime,
+                envs,
+                args=_by_owner(arg, "-a", name_of(envs[0])),
+                allow={
+                    owner: {name: _choices(values) for name, values in named.items()}
+                    for owner, named in allowed.items()
+                },
+                policies={name_of(reference): _policy(reference) for reference in policy or ()},
+                providers=_providers(provider or [], provider_key or []),
+                keys=[made_key] if made_key else None,
+                runs=runs,
+                cors_origins=cors_origin or (),
+                caps={name: value.guess() for name, value in parse_pairs(cap or [], "--cap").items()},
+            )
+            server = _server(service)
+            async with service:
+                with _listen(host, port) as listener:
+                    if made_key:
+                        say(f"ENVIRONMENT_API_KEY is not set, so this start's key is {made_key}")
+                    address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+                    banner = f"Serving {', '.join(map(name_of, envs))} at http://{address}"
+                    await _serve_until_signalled(service, server, listener, banner)
+
+    block_on(main)
+    return Exit.OK
+
+
+async def _serve_until_signalled(
+    service: "Service", server: Any, listener: socket.socket, banner: str
+) -> None:
+    async def announce_and_wait() -> None:
+        say(banner)
+        await anyio.sleep_forever()
+
+    async with anyio.create_task_group() as serving:
+        serving.start_soon(server.serve, [listener])
+        await until_signalled(announce_and_wait)
+        await service.drain()
+        server.should_exit = True
+
+
+def _server(service: "Service") -> Any:
+    try:
+        import uvicorn
+    except ModuleNotFoundError:
+        raise ConfigError(MISSING_EXTRA) from None
+
+    class Server(uvicorn.Server):
+        def capture_signals(self) -> Any:  # Ours drain first, while runs can still be read.
+            return nullcontext()
+
+    # No access log: a caller may put a secret in an address.
+    config = uvicorn.Config(
+        service,
+        lifespan="off",
+        access_log=False,
+        log_level="warning",
+        backlog=4_096,
+        timeout_graceful_shutdown=_LAST_REPLIES_SECONDS,
+    )
+    return Server(config)
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError) as error:
+        raise ConfigError(f"cannot listen on {host}:{port}: {error}; change --port or --host") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _by_owner(pairs: list[str] | None, flag: str, first: str) -> dict[str, dict[str, Typed]]:
+    grouped: dict[str, list[str]] = {}
+    for pair in pairs or ():
+        owner = re.match(r"([^=.]+)\.", pair)
+        grouped.setdefault(owner[1] if owner else first, []).append(pair[owner.end() :] if owner else pair)
+    return {owner: parse_pairs(own, flag) for owner, own in grouped.items()}
+
+
+def _choices(text: str) -> Collection[Any]:
+    if bounds := re.fullmatch(r"(-?[0-9]{1,18})\.\.(-?[0-9]{1,18})", text.strip()):
+        return range(int(bounds[1]), int(bounds[2]) + 1)
+    return [Typed(value.strip()) for value in text.split(",") if value.strip()]
+
+
+def _policy(reference: str) -> Policy:
+    if not names_code(reference):
+        raise ConfigError("an environment's own policies are always offered; --policy takes file.py:name")
+    return imported_policy(reference)
+
+
+def _providers(providers: list[str], keys: list[str]) -> dict[str, dict[str, Any]]:
+    settings = {
+        name: {"base_url": url or None} for name, _, url in (each.partition("=") for each in providers)
+    }
+    for name, _, variable in (each.partition("=") for each in keys):
+        if name not in settings or not variable:
+            raise ConfigError("--provider-key takes NAME=VARIABLE, where NAME is also given to --provider")
+        settings[name]["api_key_env"] = variable
+    return settings

@@ -1,0 +1,87 @@
+"""Our own routes: runs under /v1, and /metrics."""
+
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query
+from fastapi.responses import PlainTextResponse, StreamingResponse
+
+from actors.service import metrics
+from actors.service.events import run_events
+from actors.service.parts import Parts
+from actors.service.replies import Json
+from actors.service.run_requests import RunRequest
+from actors.service.runs import RunView
+
+
+class _EventStream(StreamingResponse):
+    media_type = "text/event-stream"
+
+
+def api_routes(parts: Parts) -> APIRouter:
+    router, runs, catalogue = APIRouter(tags=["runs"]), parts.runs, parts.catalogue
+
+    @router.get("/v1/catalogue")
+    async def read_catalogue() -> Json:
+        """The environments, arguments, policies and providers that a request may name, and the caps."""
+        envs = {
+            name: {
+                "args": {name: _shown(values) for name, values in offer.choices.items()},
+                "policies": list(catalogue.policies_of(await offer.load({}))),
+            }
+            for name, offer in catalogue.offers.items()
+        }
+        providers = {
+            name: {"models": provider.models, "default_model": provider.default_model}
+            for name, provider in catalogue.providers.items()
+        }
+        return Json({"envs": envs, "providers": providers, "caps": asdict(parts.caps)})
+
+    @router.post("/v1/runs", status_code=201)
+    async def submit_run(request: RunRequest) -> RunView:
+        """Starts a run, which goes on after the reply."""
+        return await runs.view(await runs.submit(request))
+
+    @router.get("/v1/runs")
+    async def list_runs(
+        limit: Annotated[int, Query(ge=1, le=500)] = 50, before: str | None = None
+    ) -> list[RunView]:
+        """Newest first. For the next page, pass the last id as `before`."""
+        return await runs.newest(limit, before)
+
+    @router.get("/v1/runs/{run_id}")
+    async def read_run(run_id: str) -> RunView:
+        """The run's status, and its summary so far."""
+        return await runs.view(run_id)
+
+    @router.post("/v1/runs/{run_id}/cancel")
+    async def cancel_run(run_id: str) -> RunView:
+        """Interrupts the run. What finished is kept."""
+        await runs.cancel(run_id)
+        return await runs.view(run_id)
+
+    @router.post("/v1/runs/{run_id}/resume")
+    async def resume_run(run_id: str, retry_failed: bool = False) -> RunView:
+        """Plays what the run still lacks."""
+        await runs.resume(run_id, retry_failed=retry_failed)
+        return await runs.view(run_id)
+
+    @router.get("/v1/runs/{run_id}/events", response_class=_EventStream)
+    async def stream_events(
+        run_id: str, steps: bool = False, last_event_id: Annotated[str | None, Header()] = None
+    ) -> _EventStream:
+        """Every `episode` after Last-Event-ID, each live `step` if asked for, and then `end`."""
+        await runs.view(run_id, summary=False)
+        events = run_events(runs, run_id, last_event_id, with_steps=steps)
+        return _EventStream(events, headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    async def read_metrics() -> PlainTextResponse:
+        """Each stage's meters and each cap's use, for Prometheus."""
+        return PlainTextResponse(metrics.exposition(parts), media_type=metrics.CONTENT_TYPE)
+
+    return router
+
+
+def _shown(values: Any) -> Any:
+    return {"from": values[0], "to": values[-1]} if isinstance(values, range) else list(values)

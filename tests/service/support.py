@@ -1,0 +1,103 @@
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+
+import anyio
+import httpx
+import uvicorn
+
+from actors import Environment, Runtime, create_service
+from tests.conftest import ROOT
+from tests.standin import completion
+from tests.toys import one, tasks, walk
+
+KEY = "k7Qz-own-Xw93hTb2Lm"
+ROOM = "######\n#    #\n#@$ .#\n#    #\n######"  # Two pushes to the right solve it.
+
+
+class Server(uvicorn.Server):
+    capture_signals = staticmethod(nullcontext)
+
+
+@asynccontextmanager
+async def serving(envs=("sokoban",), *, on_a_socket=False, limits=None, caps=None, **settings):
+    """A client that sends the key. Only `on_a_socket` can it hang up, or read a stream as it comes."""
+    settings = {"keys": [KEY], "caps": {"drain_seconds": 0.01, **(caps or {})}, **settings}
+    async with Runtime(limits) as runtime, create_service(runtime, envs, **settings) as service:
+        options = {"headers": {"X-API-Key": KEY}, "trust_env": False, "verify": False, "timeout": 30}
+        async with _socket(service) if on_a_socket else nullcontext("http://service") as url:
+            transport = None if on_a_socket else httpx.ASGITransport(service)
+            async with httpx.AsyncClient(base_url=url, transport=transport, **options) as client:
+                client.service = service
+                yield client
+
+
+@asynccontextmanager
+async def _socket(app):
+    server = Server(uvicorn.Config(app, lifespan="off", log_config=None, timeout_graceful_shutdown=1))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        async with anyio.create_task_group() as running:
+            running.start_soon(server.serve, [listener])
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            server.should_exit = True
+
+
+@contextmanager
+def serve_command(*words, cwd, **variables):
+    """`episodes serve` on a free port. Gives the process, with its `url` and what it has `said`."""
+    with subprocess.Popen(
+        [sys.executable, "-m", "actors", "serve", "--port", "0", *words],
+        cwd=cwd,
+        env={"PATH": os.environ["PATH"], "PYTHONPATH": str(ROOT), **variables},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as process:
+        try:
+            process.said = ""
+            while not (found := re.search(r"Serving .* at (\S+)\n", process.said)):
+                line = process.stdout.readline()
+                assert line, process.said
+                process.said += line
+            process.url = found[1]
+            yield process
+        finally:
+            process.kill()
+
+
+def rollout(env=None, **config):
+    return {"run_id": "r1", "env": env or {}, "policy": {"config": config}, "ops": [], "mode": "eval"}
+
+
+def moves(*actions, tool="interact_many"):
+    return completion(tool=tool, arguments={"actions": list(actions)})
+
+
+def walks(count=3, length=2, **baselines):
+    return {
+        "walk": Environment(factory=walk, tasks=tasks(count, length), baselines=baselines or {"one": one})
+    }
+
+
+async def events_of(response):
+    event = {}
+    async for line in response.aiter_lines():
+        name, _, value = line.partition(": ")
+        event[name] = json.loads(value) if name == "data" else value
+        if not line:
+            if "event" in event:
+                yield event
+            event = {}
+
+
+async def all_events(client, run_id, **options):
+    async with client.stream("GET", f"/v1/runs/{run_id}/events", **options) as response:
+        return [event async for event in events_of(response)]
+
+
+async def metric(client, name):
+    return float(re.search(rf"(?m)^{re.escape(name)} (\S+)$", (await client.get("/metrics")).text)[1])
