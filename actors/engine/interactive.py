@@ -83,7 +83,7 @@ class Interactive:
         await self._closed.wait()
 
     async def _serve(self, factory: EnvFactory, task: Task, task_status: TaskStatus[None]) -> None:
-        site = Site("interactive", task.id, self._stages.shared)
+        site = self._site = Site("interactive", task.id, self._stages.shared)
         current_site.set(site)
         env = EnvHandle(self._stages.threads)
         self._send, self._inbox = anyio.create_memory_object_stream[_Move]()
@@ -131,7 +131,7 @@ class Interactive:
         stage = self._stages.env
         await stage.slots.acquire(self._meter)
         with anyio.CancelScope() as deadline:
-            began = stage.begin(deadline)
+            began = stage.begin(deadline, self._site)
             try:
                 return await call(*args)
             except BaseException as error:

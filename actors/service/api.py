@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Header, Query
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
+from actors.envs.arguments import Typed
 from actors.service import metrics
 from actors.service.events import run_events
 from actors.service.parts import Parts
@@ -13,9 +14,12 @@ from actors.service.replies import Json
 from actors.service.run_requests import RunRequest
 from actors.service.runs import RunView
 
-
-class _EventStream(StreamingResponse):
-    media_type = "text/event-stream"
+_EVENT = {
+    "type": "object",
+    "properties": {"event": {"enum": ["episode", "reset", "step", "dropped", "end"]}},
+}
+_EVENTS = {"content": {"text/event-stream": {"itemSchema": _EVENT}}}
+_UNBUFFERED = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
 
 
 def api_routes(parts: Parts) -> APIRouter:
@@ -66,14 +70,14 @@ def api_routes(parts: Parts) -> APIRouter:
         await runs.resume(run_id, retry_failed=retry_failed)
         return await runs.view(run_id)
 
-    @router.get("/v1/runs/{run_id}/events", response_class=_EventStream)
+    @router.get("/v1/runs/{run_id}/events", response_class=StreamingResponse, responses={200: _EVENTS})
     async def stream_events(
         run_id: str, steps: bool = False, last_event_id: Annotated[str | None, Header()] = None
-    ) -> _EventStream:
+    ) -> StreamingResponse:
         """Every `episode` after Last-Event-ID, each live `step` if asked for, and then `end`."""
         await runs.view(run_id, summary=False)
         events = run_events(runs, run_id, last_event_id, with_steps=steps)
-        return _EventStream(events, headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
+        return StreamingResponse(events, headers=_UNBUFFERED, media_type="text/event-stream")
 
     @router.get("/metrics", response_class=PlainTextResponse)
     async def read_metrics() -> PlainTextResponse:
@@ -84,4 +88,6 @@ def api_routes(parts: Parts) -> APIRouter:
 
 
 def _shown(values: Any) -> Any:
-    return {"from": values[0], "to": values[-1]} if isinstance(values, range) else list(values)
+    if isinstance(values, range):
+        return {"from": values[0], "to": values[-1]}
+    return [value.guess() if isinstance(value, Typed) else value for value in values]

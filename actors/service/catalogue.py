@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import PurePath
+from pathlib import Path
 from typing import Any
 
 from actors.models.endpoint import PROVIDERS
@@ -16,7 +16,7 @@ from protocol.interfaces import EnvFactory, Environment, Policy
 
 def name_of(reference: str) -> str:
     """What requests call a file or a module: `games/maze.py` is `maze`, and `games:Maze` is too."""
-    last = PurePath(reference.strip()).name.rpartition(":")[2].removesuffix(".py")
+    last = Path(reference.strip()).absolute().name.rpartition(":")[2].removesuffix(".py")
     return re.sub(r"[^\w-]+", "-", last).casefold()
 
 
@@ -76,7 +76,8 @@ class Catalogue:
         policies = self.policies_of(env)
         if (policy := policies.get(_fold(name))) is None:
             raise NotAllowed(
-                f"nothing called {quoted(name)} plays here; the policies are: {', '.join(policies) or 'none'}; "
+                f"nothing called {quoted(name)} plays here; "
+                f"the policies are: {', '.join(policies) or 'none'}; "
                 f"the providers are: {', '.join(self.providers) or 'none'}"
             )
         return policy

@@ -47,5 +47,5 @@ class Provider:
         return self._cached(self.model_name(asked), **given)
 
     def _make(self, model: str, **params: float) -> ChatModel:
-        keywords = self._keywords | {"params": {**self._keywords.get("params", {}), **params}}
+        keywords: dict[str, Any] = self._keywords | {"params": {**self._keywords.get("params", {}), **params}}
         return ChatModel(f"{self.name}:{model}" if self.name in PROVIDERS else model, **keywords)

@@ -2,6 +2,7 @@ import anyio
 import pytest
 from aiohttp import web
 
+from actors import Step
 from actors.envs.sokoban.game import observed_board
 from actors.envs.sokoban.xsb import write_level
 from tests.conftest import ROOT
@@ -33,7 +34,7 @@ def steps_of(reply):
 
 
 async def test_a_script_gets_real_rewards_and_stops_at_the_end(room):
-    reply, _ = await played(rollout(actions=[0, "4", 4, 3, 3]))
+    reply, _ = await played(rollout(actions=[0, "4", 4.0, 3, 3]))
     assert [(s["reward"], s["done"]) for s in steps_of(reply)] == [
         (-0.01, False),
         (-0.01, False),
@@ -215,6 +216,28 @@ async def test_any_environment_is_served_with_the_arguments_allowed():
         assert (await client.get("/task_info?env=countdown&seed=1")).json()["task_metadata"][
             "task_id"
         ] == "pile-2"
+
+
+async def test_a_chat_environments_rollout_gets_its_scorers_reward():
+    class Question:
+        scorer = staticmethod(lambda episode: float(episode.steps[0].action["content"] == "4"))
+
+        def __init__(self, task): ...
+
+        def reset(self):
+            return [{"role": "user", "content": "2 + 2?"}]
+
+        def step(self, reply):
+            return Step([], terminated=True)
+
+    async with (
+        stand_in(completion("4")) as model,
+        serving({"sum": Question}, providers={"mine": model.url}) as client,
+    ):
+        reply = await client.post("/rollout", json=rollout(provider="mine", model="m"))
+    messages = reply.json()["trace"]["session_trace"]["markov_blanket_message_history"]
+    assert (reply.json()["metrics"]["mean_return"], steps_of(reply)[0]["reward"]) == (1, 0)
+    assert "2 + 2?" in messages[0]["content"]["text"]
 
 
 async def test_running_out_of_time_keeps_the_steps_and_says_so():

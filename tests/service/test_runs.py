@@ -154,3 +154,18 @@ async def test_a_damaged_run_hides_no_other(tmp_path):
         assert (await client.get(f"/v1/runs/{damaged}")).status_code == 409
         assert (await client.get("/v1/runs/%2e%2e")).status_code == 404
         assert [run["id"] for run in (await client.get("/v1/runs")).json()] == [sound]
+
+
+async def test_a_slow_reader_is_told_of_the_steps_it_lost_and_loses_no_episode(monkeypatch):
+    monkeypatch.setattr("actors.service.events.STEP_BACKLOG", 2)
+    gate = Gate()
+    async with serving(walks(20, play=holding_from(gate, 0)), on_a_socket=True) as client:
+        path = f"/v1/runs/{await submit(client)}/events?steps=true"
+        await gate.holding(20)
+        async with client.stream("GET", path) as response:
+            await anyio.wait_all_tasks_blocked()
+            gate.open()
+            events = [event async for event in events_of(response)]
+    lost = sum(event["data"]["steps"] for event in events if event["event"] == "dropped")
+    assert 0 < lost == 40 - sum(event["event"] == "step" for event in events)
+    assert len(task_ids(events)) == 20

@@ -1,9 +1,10 @@
 """The contract's interactive environments. Its clients expect 400, not 422, for a bad value."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Annotated
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Path
 from pydantic import TypeAdapter, ValidationError
 
 from actors.engine.interactive import EpisodeOver
@@ -15,12 +16,18 @@ from actors.service.task_app.dialect import Dialect
 from actors.service.task_app.schemas import Initialize, StepRequest, Terminate
 from protocol.errors import InvalidAction, explain
 
+EnvName = Annotated[str, Path(examples=["sokoban"])]
 _SEED: TypeAdapter[int] = TypeAdapter(Seed)
 
 
-def add_env_routes(router: APIRouter, sessions: Sessions, dialect_of: Callable[[str], Dialect]) -> None:
+def add_env_routes(router: APIRouter, sessions: Sessions, dialects: Mapping[str, Dialect]) -> None:
+    def dialect_of(name: str) -> Dialect:
+        if (dialect := dialects.get(name.casefold())) is None:
+            raise Refusal(404, f"there is no such environment here; choose {', '.join(dialects)}")
+        return dialect
+
     @router.post("/env/{name}/initialize")
-    async def initialize(name: str, body: Initialize | None = None) -> Json:
+    async def initialize(name: EnvName, body: Initialize | None = None) -> Json:
         """Starts an environment that only the holder of its `env_id` can step."""
         dialect, body = dialect_of(name), body or Initialize()
         try:
@@ -35,7 +42,7 @@ def add_env_routes(router: APIRouter, sessions: Sessions, dialect_of: Callable[[
         return Json({"env_id": env_id, "observation": dialect.observation(session.observation)})
 
     @router.post("/env/{name}/step")
-    async def step(name: str, body: StepRequest) -> Json:
+    async def step(name: EnvName, body: StepRequest) -> Json:
         """Plays the `action` of the first tool call, or else `action`."""
         dialect = dialect_of(name)
         if not body.env_id:
@@ -48,7 +55,7 @@ def add_env_routes(router: APIRouter, sessions: Sessions, dialect_of: Callable[[
             return Json(dialect.step_reply(await session.step(dialect.action(action))))
 
     @router.post("/env/{name}/terminate")
-    async def terminate(name: str, body: Terminate | None = None) -> Json:
+    async def terminate(name: EnvName, body: Terminate | None = None) -> Json:
         dialect = dialect_of(name)
         if body is None or not body.env_id:
             raise Refusal(400, "env_id is required; initialize gives one")

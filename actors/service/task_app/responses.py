@@ -155,7 +155,8 @@ def _why_unscored(episode: Episode) -> str:
 
 
 def _failure(episode: Episode, kept: dict[str, Any]) -> Refusal:
-    status = 504 if episode.ending == "max_time" else 500
+    # Not 504: clients replay a 5xx, and the same limit would end it again.
+    status = 408 if episode.ending == "max_time" else 500
     if episode.error and episode.error.type.endswith("ModelError"):
         last = [attempt.status for call in episode.calls for attempt in call.attempts][-1:]
         status = last[0] if last and last[0] and last[0] >= 400 else 502

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request
 
 from actors.service.guard import NO_KEY
 from actors.service.parts import Parts
-from actors.service.refusals import NotAllowed, Refusal, shutting_down
+from actors.service.refusals import NotAllowed, shutting_down
 from actors.service.replies import Json
 from actors.service.run_requests import Seed
 from actors.service.task_app.dialect import VERSION, Dialect
@@ -93,13 +93,7 @@ def task_app_routes(parts: Parts) -> APIRouter:
         infos = [await dialect.task_info(await dialect.set_up(config, each), each) for each in asked]
         return Json(infos if len(infos) > 1 else infos[0])
 
-    def served(name: str) -> Dialect:
-        try:
-            return dialect_of(name)
-        except NotAllowed as unknown:
-            raise Refusal(404, unknown.detail) from None
-
-    add_env_routes(router, parts.sessions, served)
+    add_env_routes(router, parts.sessions, dialects)
     return router
 
 

@@ -70,9 +70,9 @@ class SokobanDialect(Dialect):
 
     def action(self, given: Any) -> Any:
         number = int(given) if isinstance(given, str) and re.fullmatch(r"\s*[0-9]\s*", given) else given
-        if type(number) is not int or not 0 <= number < len(ACTION_NAMES):
+        if isinstance(number, bool) or number not in range(len(ACTION_NAMES)):
             raise InvalidAction("an action is an engine id from 0 to 8; 1 to 4 are up, down, left and right")
-        return {"engine_id": number}
+        return {"engine_id": int(number)}
 
     def model_policy(self, model: ChatModel, config: PolicyConfig) -> Policy:
         return TokenPolicy(model, min(max(config.max_actions_per_call or 4, 1), 8))
