@@ -17,6 +17,7 @@ test-all: test test-heavy
 
 .PHONY: test-heavy
 test-heavy: $(VENV)/.installed-test-heavy $(CACHE)/smollm2.gguf $(CACHE)/llama/bin/llama-server
+test-heavy: $(CACHE)/synth-ai-0.2.14 $(CACHE)/synth-ai-0.4.12
 	HF_HUB_DISABLE_TELEMETRY=1 EPISODES_TEST_CACHE=$(CACHE) $(BIN)/pytest -q -m heavy --timeout 600
 
 lint: $(VENV)/.installed-lint
@@ -44,6 +45,12 @@ $(CACHE)/smollm2.gguf: | $(BIN)/python
 	$(INSTALL) gguf huggingface_hub numpy
 	mkdir -p $(CACHE)
 	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python tools/smollm_gguf.py $@.part
+	mv $@.part $@
+
+# Only its task-app client is used, which needs none of its many dependencies beyond those installed.
+$(CACHE)/synth-ai-%: | $(BIN)/python
+	rm -rf $@.part
+	$(INSTALL) --no-deps --target $@.part synth-ai==$*
 	mv $@.part $@
 
 $(CACHE)/llama/bin/llama-server:

@@ -29,6 +29,7 @@ from actors.scorers.answers import final_answer
 from actors.scorers.judge import Judge
 from actors.scorers.matchers import Matcher
 from actors.scorers.rubric import Rubric
+from actors.service import create_service
 from protocol import __version__
 from protocol.chat import Reply
 from protocol.errors import (
@@ -82,6 +83,7 @@ __all__ = [
     "Workers",
     "__version__",
     "check_environment",
+    "create_service",
     "final_answer",
     "isolated_env",
     "isolated_scorer",

@@ -8,6 +8,7 @@ from cyclopts import App, CycloptsError
 from actors.cli.check import check
 from actors.cli.listing import list_environments
 from actors.cli.run import run
+from actors.cli.serve import serve
 from actors.cli.show import show
 from actors.cli.terminal import Exit, complain
 from protocol import __version__
@@ -23,6 +24,7 @@ app.command(run)
 app.command(list_environments, name="list")
 app.command(show)
 app.command(check)
+app.command(serve)
 
 
 def main() -> None:

@@ -79,8 +79,10 @@ def choose_policy(env: Environment, name: str | None, model: ModelOptions) -> tu
 
 def named_policy(env: Environment, name: str) -> Policy:
     """One of the environment's baselines, or a user's own as `file.py:name` or `module:name`."""
-    if not names_code(name):
-        return find_baseline(env, name)
+    return imported_policy(name) if names_code(name) else find_baseline(env, name)
+
+
+def imported_policy(name: str) -> Policy:
     module, found = import_reference(name)
     policy: Any = getattr(module, "policy", None) if found is None else found
     if isinstance(policy, type):
