@@ -127,6 +127,10 @@ class Decision:
     reply: Message | None = None
     """The model's message, unless it is the action itself."""
     notes: Sequence[str] = ()
+    parsed: Any = None
+    """The object found in the reply, before it was made into an action."""
+    rule: str | None = None
+    """The name of the guardrail that replaced `proposed`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,6 +181,10 @@ class Environment:
     """Policies that need no model, by name. The command line plays the first unless told."""
     replayable: bool = True
     """False for one with side effects: an episode that is resumed or retried is then played anew."""
+    model_policies: Mapping[str, Callable[[Any], Policy]] = field(default_factory=dict)
+    """Its own ways for a model to play, by name. Each takes the model and gives the policy."""
+    guard: Callable[[Policy], Policy] | None = None
+    """Puts its guardrails around any policy."""
     name: str = ""
     args: Mapping[str, Any] = field(default_factory=dict)
     """What it was loaded with. A run records these and resumes only with the same."""
@@ -188,5 +196,6 @@ class Environment:
         """A bare class may carry `tasks`, `scorer`, `prompt` and the rest as class attributes."""
         if isinstance(env, Environment):
             return env
-        parts = ("tasks", "default_tasks", "scorer", "group_scorer", "prompt", "baselines", "replayable")
+        parts: tuple[str, ...] = ("tasks", "default_tasks", "scorer", "group_scorer", "prompt")
+        parts += ("baselines", "replayable", "model_policies", "guard")
         return cls(factory=env, **{part: getattr(env, part) for part in parts if hasattr(env, part)})

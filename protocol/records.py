@@ -48,6 +48,8 @@ class StepRecord:
     started: float
     decided: float
     ended: float
+    parsed: Any = None
+    rule: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -34,6 +34,8 @@ def as_decision(answer: Any) -> tuple[Any, Decision]:
         prompt=plain(answer.prompt, "the prompt"),
         reply=plain(answer.reply, "the reply"),
         notes=[safe_text(str(note)) for note in notes],
+        parsed=plain(answer.parsed, "the parsed object"),
+        rule=_text(answer.rule),
     )
 
 
@@ -66,6 +68,8 @@ def record_step(
         started=started,
         decided=decided,
         ended=time.time(),
+        parsed=decision.parsed,
+        rule=decision.rule,
     )
 
 
