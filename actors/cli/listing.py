@@ -25,14 +25,18 @@ def list_environments(*, json: Switch = False) -> None:
         rows.append((entry["name"], entry["description"]))
         rows.append(("", f"arguments (-a): {', '.join(entry['arguments'])}"))
         rows.append(("", f"policies (--policy): {', '.join(entry['policies'])}"))
+        if entry["model_policies"]:
+            rows.append(("", f"of those, taking --model: {', '.join(entry['model_policies'])}"))
     print_rows(rows)
 
 
 def _entry(name: str) -> dict[str, Any]:
     loader = built_in_loader(name)
+    env = loader()
     return {
         "name": name,
         "description": (inspect.getdoc(loader) or "").partition("\n")[0],
         "arguments": list(inspect.signature(loader).parameters),
-        "policies": list(loader().baselines),
+        "policies": list({**env.baselines, **env.model_policies}),
+        "model_policies": list(env.model_policies),
     }

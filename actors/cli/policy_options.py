@@ -1,5 +1,6 @@
 """The flags that say who plays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -9,17 +10,25 @@ from actors.cli.options import Switch
 from actors.engine.plan import find_baseline
 from actors.envs.arguments import parse_pairs
 from actors.envs.importing import describe_error, import_reference, names_code
+from actors.models.batcher import BATCH_SIZE, BATCH_WAIT
 from actors.models.chat_model import ChatModel
-from actors.policies.chat import ActionMode, ChatPolicy
+from actors.models.local import PREFIX, LocalModel
+from actors.policies.chat import ActionMode, ChatPolicy, Model
+from actors.policies.fallback import with_fallback
 from protocol.errors import ConfigError
 from protocol.interfaces import Environment, Policy
+
+MODEL_ALONE = "model"
+"""The name, among policies, of --model playing through ChatPolicy."""
+
+_RESCUES = Parameter(group="Rescues")
 
 
 @Parameter(name="*", group="Model")
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
     model: str | None = None
-    """The model that plays: its name on your server, or openai:NAME, groq:NAME or anthropic:NAME."""
+    """The model: its name on your server, openai:NAME, groq:NAME, anthropic:NAME or hf:NAME_OR_DIR."""
     base_url: str | None = None
     """An OpenAI-compatible endpoint, such as http://127.0.0.1:8000/v1."""
     api_key_env: str | None = None
@@ -41,40 +50,120 @@ class ModelOptions:
     request_retries: int = 5
     """Further tries for a request that failed in passing."""
 
-    def policy(self) -> ChatPolicy | None:
+    batch_size: int = BATCH_SIZE
+    """The most turns in one call of an hf: model."""
+    batch_wait: float = BATCH_WAIT
+    """Seconds that an hf: model waits for a batch to fill."""
+    fallback: Annotated[str | None, _RESCUES] = None
+    """A policy that plays when a reply is unusable, a call fails or an hf: model does not load."""
+    fallback_if_fatal: Annotated[Switch, _RESCUES] = False
+    """Fall back even on an error that would stop the run, such as a refused key."""
+    guardrails: Annotated[Switch, _RESCUES] = False
+    """Let the environment's guardrails replace bad moves."""
+
+    def make_model(self) -> Model | None:
         if self.model is None:
-            if self != ModelOptions():
+            rescues = ("fallback", "fallback_if_fatal", "guardrails")
+            if any(
+                getattr(self, name) != value
+                for name, value in vars(ModelOptions()).items()
+                if name not in rescues
+            ):
                 raise ConfigError("the model flags need a model; add --model NAME")
             return None
-        window = {"all": None, "none": 0}.get(self.history.lower(), self.history)
-        if isinstance(window, str) and not window.isdecimal():
-            raise ConfigError(f"--history is all, none or a number of turns, not {window!r}")
-        model = ChatModel(
+        sampling: dict[str, Any] = {
+            "temperature": self.temperature,
+            "max_tokens": self.max_tokens,
+            "params": {name: value.guess() for name, value in parse_pairs(self.param, "--param").items()},
+        }
+        if self.model.startswith(PREFIX) and self.base_url is None:  # Some servers name their models so too.
+            self.refuse(
+                "api_key_env", "request_timeout", "request_retries", because="an hf: model makes no requests"
+            )
+            return LocalModel(self.model, batch_size=self.batch_size, batch_wait=self.batch_wait, **sampling)
+        self.refuse("batch_size", "batch_wait", because="a server does its own batching")
+        return ChatModel(
             self.model,
             base_url=self.base_url,
             api_key_env=self.api_key_env,
-            temperature=self.temperature,
-            max_tokens=self.max_tokens,
-            params={name: value.guess() for name, value in parse_pairs(self.param, "--param").items()},
             timeout=self.request_timeout,
             retries=self.request_retries,
+            **sampling,
         )
+
+    def chat_policy(self, model: Model) -> ChatPolicy:
+        window = {"all": None, "none": 0}.get(self.history.lower(), self.history)
+        if isinstance(window, str) and not window.isdecimal():
+            raise ConfigError(f"--history is all, none or a number of turns, not {window!r}")
         history = int(window) if isinstance(window, str) else window
         return ChatPolicy(model, action_mode=self.action_mode, history=history, send_seed=self.send_seed)
 
+    def with_rescues(self, env: Environment, policy: Policy) -> Policy:
+        if self.fallback is None:
+            self.refuse("fallback_if_fatal", because="there is no --fallback")
+        else:
+            policy = with_fallback(
+                policy, named_policy(env, self.fallback), even_if_fatal=self.fallback_if_fatal
+            )
+        if not self.guardrails:
+            return policy
+        if env.guard is None:
+            raise ConfigError(f"{env.name} has no guardrails; leave --guardrails out")
+        return env.guard(policy)
 
-def choose_policy(env: Environment, name: str | None, model: ModelOptions) -> tuple[str, Policy]:
+    def refuse(self, *flags: str, because: str) -> None:
+        """A flag that would be ignored is an error, or its user would believe that it had worked."""
+        for flag in flags:
+            if getattr(self, flag) != getattr(ModelOptions, flag):
+                raise ConfigError(f"--{flag.replace('_', '-')} does not apply, as {because}; leave it out")
+
+
+def choose_policy(env: Environment, name: str | None, options: ModelOptions) -> tuple[str, Policy]:
     """Who plays, in words and in person."""
-    if (model_policy := model.policy()) is not None:
-        if name is not None:
-            raise ConfigError(f"--policy {name} and --model both say who plays; keep one")
-        return str(model.model), model_policy
-    name = name or next(iter(env.baselines), None)
-    if name is None:
+    if options.model is None:
+        name = name or next(iter(env.baselines), None)
+    elif name is not None and not _takes_the_model(env, name):
+        others = f", or choose {' or '.join(env.model_policies)}" if env.model_policies else ""
+        raise ConfigError(f"--policy {name} and --model both say who plays; keep one{others}")
+    players = choose_policies(env, [name] if name else [], options)
+    if not players:
         raise ConfigError(
             f"{env.name} has no policy of its own; add --model NAME --base-url URL, or --policy file.py:name"
         )
-    return f"the {name} policy", named_policy(env, name)
+    name, policy = players.popitem()
+    if name == MODEL_ALONE:
+        return str(options.model), policy
+    return f"the {name} policy" + (f" and {options.model}" if options.model else ""), policy
+
+
+def choose_policies(env: Environment, names: Sequence[str], options: ModelOptions) -> dict[str, Policy]:
+    """Each named policy. They share the one model, which plays alone if none of them takes it."""
+    model = options.make_model()
+    names = [name if names_code(name) else name.casefold() for name in names]
+    if model is not None and not any(_takes_the_model(env, name) for name in names):
+        names.append(MODEL_ALONE)
+    if MODEL_ALONE not in names:
+        options.refuse(
+            "action_mode", "history", "send_seed", because="this policy asks the model in its own way"
+        )
+    makers = {name.casefold(): make for name, make in env.model_policies.items()}
+    makers[MODEL_ALONE] = options.chat_policy
+
+    players: dict[str, Policy] = {}
+    for name in names:
+        if name in players:
+            raise ConfigError(f"--policy {name} is given twice; keep one")
+        if model is not None and name in makers:
+            players[name] = makers[name](model)
+        elif name in makers and name not in map(str.casefold, env.baselines):
+            raise ConfigError(f"--policy {name} needs a model; add --model NAME")
+        else:
+            players[name] = named_policy(env, name)
+    return {name: options.with_rescues(env, policy) for name, policy in players.items()}
+
+
+def _takes_the_model(env: Environment, name: str) -> bool:
+    return name.casefold() in (MODEL_ALONE, *map(str.casefold, env.model_policies))
 
 
 def named_policy(env: Environment, name: str) -> Policy:

@@ -50,7 +50,8 @@ def print_summary(
     if as_json:
         print_json({"path": path, **asdict(summary)})
     else:
-        print_rows([*about, *summary.rows(), ("directory", str(path))])
+        rows = [*about, *summary.rows(), ("directory", str(path))]
+        print_rows(sorted(rows, key=lambda row: row[0] != "warning"))
 
 
 def find_episode(episodes: Sequence[Episode], name: str) -> Episode:

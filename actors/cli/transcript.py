@@ -1,5 +1,6 @@
 """An episode as lines that a person can read."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,9 @@ _LABEL_WIDTH = 12
 
 
 def transcript(episode: Episode) -> Iterator[str]:
+    counts = Counter("invalid" if step.invalid is not None else step.source for step in episode.steps)
+    if episode.steps and not counts["native"]:
+        yield "Warning: no move in this episode was the policy's own."
     yield f"Episode {episode.task_id}#{episode.sample}"
     if episode.task.target is not None:
         yield from _labelled("target", episode.task.target)
@@ -24,6 +28,8 @@ def transcript(episode: Episode) -> Iterator[str]:
         yield from _step(step, shown_next=number < len(steps) and steps[number].prompt is not None)
     yield ""
     yield from _outcome(episode)
+    kinds = ("native", "fallback", "guardrail", "invalid")
+    yield from _labelled("steps", ", ".join(f"{counts[kind]:,} {kind}" for kind in kinds))
 
 
 def _step(step: StepRecord, *, shown_next: bool) -> Iterator[str]:
@@ -31,15 +37,21 @@ def _step(step: StepRecord, *, shown_next: bool) -> Iterator[str]:
     for call in step.calls:
         yield from _value("reasoning", call.reasoning)
     yield from _value("reply", step.reply)
+    if step.parsed not in (step.action, step.proposed):
+        yield from _value("parsed", step.parsed)
     yield from _value("proposed", step.proposed)
+    yield from _value("rule", step.rule)
     yield from _value("invalid", step.invalid)
     yield from _value("action", step.action)
+    if step.calls:
+        yield from _labelled("latency", f"{(step.decided - step.started) * 1000:,.2f} ms")
     for note in step.notes:
         yield from _labelled("note", note)
     if step.invalid is None:
         if not shown_next:
             yield from _value("observation", step.observation)
         yield from _labelled("reward", f"{step.reward:g}")
+        yield from _value("reason", step.info.get("reason"))
 
 
 def _outcome(episode: Episode) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from protocol.interfaces import Environment
 
-BUILT_IN = {"sokoban": "actors.envs.sokoban"}
+BUILT_IN = {"sokoban": "actors.envs.sokoban", "neon": "actors.envs.neon"}
 
 
 def built_in_loader(name: str) -> Callable[..., Environment]:

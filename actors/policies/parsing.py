@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -45,10 +46,20 @@ def read_action(reply: Reply, prompt: Prompt, schema: dict[str, Any] | None) -> 
     return prompt.join(actions)
 
 
-def json_objects(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """The whole JSON objects in `text`, with where each starts. Other braces are skipped."""
+def parsed_object(reply: Reply, prompt: Prompt, schema: dict[str, Any] | None) -> Any:
+    """For the record: the arguments that `read_action` starts from, as a list if there were several calls."""
+    if schema is None:
+        return None
+    found = [call.arguments for call in reply.tool_calls]
+    with suppress(InvalidAction):
+        found = found or [arguments for _, arguments in _calls_in_text(reply.text, prompt.tool, schema)]
+    return found[0] if len(found) == 1 else found or None
+
+
+def json_objects(text: str, *, nested: bool = False) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The whole JSON objects in `text`, with where each starts. `nested` adds those inside others."""
     end = 0
-    starts = (match.start() for match in _OBJECT_START.finditer(text) if match.start() >= end)
+    starts = (match.start() for match in _OBJECT_START.finditer(text) if nested or match.start() >= end)
     for start in islice(starts, MAX_OBJECTS_TRIED):
         try:
             found, end = DECODER.raw_decode(text, start)

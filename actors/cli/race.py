@@ -1,0 +1,171 @@
+"""`episodes race`."""
+
+import os.path
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import anyio
+from cyclopts import Parameter
+
+from actors.cli.env_options import EnvOptions
+from actors.cli.limit_options import LimitOptions
+from actors.cli.options import Switch
+from actors.cli.policy_options import ModelOptions, choose_policies
+from actors.cli.process import LogLevel, set_up_process, stdout_kept_clean, until_signalled
+from actors.cli.run import _new_directory
+from actors.cli.terminal import Exit, complain, inert, print_json, print_rows, say
+from actors.engine.plan import RunOptions
+from actors.engine.runtime import Runtime, block_on
+from actors.racing import Lane, Race, start_race
+from actors.runs.estimates import Estimate
+from actors.runs.summary import Summary, _share
+from protocol.errors import ConfigError
+
+_PROGRESS_SECONDS = 10
+
+
+def race(
+    env: str,
+    /,
+    *,
+    policy: Annotated[list[str] | None, Parameter(negative="")] = None,
+    tasks: Annotated[int | None, Parameter(name=["--tasks", "-n"])] = None,
+    samples: Annotated[int, Parameter(name=["--samples", "-k"])] = 1,
+    seed: int = 0,
+    out: Path | None = None,
+    resume: Switch = False,
+    max_turns: int = 10_000,
+    json: Switch = False,
+    log_level: LogLevel = "off",
+    loading: EnvOptions = EnvOptions(),
+    model: ModelOptions = ModelOptions(),
+    limits: LimitOptions = LimitOptions(),
+) -> int:
+    """Play several policies on the same tasks and seeds, and show them side by side.
+
+    Parameters
+    ----------
+    env
+        A built-in name (see `episodes list`), a file.py or a module:factory.
+    policy
+        One for each lane: a policy of the environment's, file.py:name, or `model` for --model by itself.
+    tasks
+        How many tasks each lane plays.
+    samples
+        Episodes for each task.
+    seed
+        Decides the environments' and the policies' randomness.
+    out
+        Holds a run directory for each lane. By default a new one under runs/.
+    resume
+        Continue the race in --out.
+    max_turns
+        Truncate an episode after so many steps.
+    json
+        Print the lanes' summaries as JSON.
+    log_level
+        Log events to stderr.
+    """
+    set_up_process(log_level)
+    if resume and out is None:
+        raise ConfigError("--resume needs the race's directory; add --out DIR")
+    out = out and Path(os.path.expanduser(out))  # noqa: PTH111 - shells leave the ~ of --out=~/x alone.
+    started: Race | None = None
+
+    async def play() -> None:
+        nonlocal started
+        loaded = await loading.load(env)
+        players = choose_policies(loaded, policy or [], model)
+        if len(players) < 2:
+            offered = f"; {loaded.name} has {', '.join(loaded.baselines)}" if loaded.baselines else ""
+            raise ConfigError(f"a race needs two policies or more, as --policy A --policy B{offered}")
+        directory = out or _new_directory(f"race-{loaded.name}")
+        options = RunOptions(
+            samples=samples, seed=seed, max_tasks=tasks, max_turns=max_turns, out=directory, resume=resume
+        )
+        async with (
+            Runtime(limits.limits(samples)) as runtime,
+            start_race(runtime, loaded, players, **options) as started,
+            anyio.create_task_group() as watching,
+        ):
+            say(f"Racing {', '.join(players)} on {loaded.name}; episodes go to {directory}", to_stderr=True)
+            watching.start_soon(_show_progress, started)
+            await started.finish()
+            watching.cancel_scope.cancel()
+
+    with stdout_kept_clean() if json else nullcontext():
+        signal_number = block_on(lambda: until_signalled(play))
+    code = _report(started.standings(), as_json=json) if started else Exit.OK
+    return 128 + signal_number if signal_number else code
+
+
+async def _show_progress(started: Race) -> None:
+    while True:
+        await anyio.sleep(_PROGRESS_SECONDS)
+        counts = ", ".join(f"{lane.name} {lane.run.summary.episodes:,}" for lane in started.lanes)
+        say(f"Episodes so far: {counts}", to_stderr=True)
+
+
+def _report(lanes: Sequence[Lane], *, as_json: bool) -> Exit:
+    if as_json:
+        print_json(
+            [{"policy": lane.name, "path": lane.run.path, **asdict(lane.run.summary)} for lane in lanes]
+        )
+    else:
+        print_rows([*_warnings(lanes), *_table(lanes), *_remarks(lanes)])
+    for lane in lanes:
+        if lane.stopped is not None:
+            complain(f"{lane.name} stopped: {lane.stopped}")
+    if any(lane.stopped for lane in lanes):
+        return Exit.STOPPED
+    summaries = [lane.run.summary for lane in lanes]
+    return Exit.FAILED if any(summary.failed or not summary.episodes for summary in summaries) else Exit.OK
+
+
+def _warnings(lanes: Sequence[Lane]) -> Iterator[tuple[str, str]]:
+    return (("warning", f"{lane.name}: {text}") for lane in lanes for text in lane.run.summary.warnings)
+
+
+def _table(lanes: Sequence[Lane]) -> Iterator[tuple[str, str]]:
+    """A column for each lane, and a row for each figure that any lane has."""
+    scores = sorted({name for lane in lanes for name in lane.run.summary.scores})
+    columns = [{"policy": inert(lane.name), **_figures(lane.run.summary, scores)} for lane in lanes]
+    widths = [max(len(cell or "-") for cell in column.values()) for column in columns]
+    for label in columns[0]:
+        if any(cells := [column[label] for column in columns]):
+            yield (
+                label,
+                "  ".join((cell or "-").rjust(width) for cell, width in zip(cells, widths, strict=True)),
+            )
+
+
+def _figures(summary: Summary, scores: Sequence[str]) -> dict[str, str | None]:
+    reward, shares = summary.reward, summary.step_shares
+    varies = reward and reward.low is not None and reward.low != reward.high
+    return {
+        "scored": f"{summary.scored:,} of {summary.episodes:,}",
+        "reward": _mean(reward, ".4g"),
+        "95% interval": f"{reward.low:.3g} to {reward.high:.3g}" if reward and varies else None,
+        "success": _mean(summary.success, ".1%"),
+        **{f"score {name}": _mean(summary.scores.get(name), ".4g") for name in scores},
+        "steps": f"{summary.steps:,}",
+        **{
+            kind: _share(shares[kind]) if shares else None
+            for kind in ("native", "fallback", "guardrail", "invalid")
+        },
+    }
+
+
+def _mean(estimate: Estimate | None, form: str) -> str | None:
+    return None if estimate is None else f"{estimate.mean:{form}}"
+
+
+def _remarks(lanes: Sequence[Lane]) -> Iterator[tuple[str, str]]:
+    for lane in lanes:
+        for label, text in lane.run.summary.rows():
+            if label == "note" or label.startswith("failed in"):
+                yield label, f"{lane.name}: {text}"
+    yield "directories", "\n".join(str(lane.run.path) for lane in lanes)

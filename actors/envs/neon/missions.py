@@ -1,0 +1,171 @@
+"""The six missions. A mission is a task: its input is the briefing, and its target is hidden."""
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from actors.envs.neon.actions import RESOURCES
+from protocol.errors import ConfigError
+from protocol.records import Task
+
+
+class Dossier(TypedDict):
+    mission_id: str
+    city: str
+    client: str
+    stakes: str
+    initial_threat: str
+    rumors: list[str]
+
+
+class Briefing(TypedDict):
+    difficulty: str
+    objective: str
+    mission: Dossier
+
+
+class Target(TypedDict):
+    required_allies: list[str]
+    required_operation_code: str
+    extraction_sector: str
+    min_resources: dict[str, int]
+    required_message_keywords: list[str]
+
+
+def make_mission(
+    task_id: str,
+    mission_id: str,
+    *,
+    difficulty: str,
+    threat: str,
+    allies: list[str],
+    code: str,
+    sector: str,
+    minimums: Sequence[int],
+    keywords: list[str],
+    client: str,
+    objective: str,
+    stakes: str,
+    rumors: list[str],
+) -> Task:
+    dossier = Dossier(
+        mission_id=mission_id,
+        city="Port Sodium",
+        client=client,
+        stakes=stakes,
+        initial_threat=threat,
+        rumors=rumors,
+    )
+    target = Target(
+        required_allies=allies,
+        required_operation_code=code,
+        extraction_sector=sector,
+        min_resources=dict(zip(RESOURCES, minimums, strict=True)),
+        required_message_keywords=keywords,
+    )
+    return Task(task_id, Briefing(difficulty=difficulty, objective=objective, mission=dossier), target)
+
+
+# The heuristic reads these briefings. Its scores depend on the codes, sectors and keywords that they name.
+MISSIONS = (
+    make_mission(
+        "task_easy_docklands_relay",
+        "NS-1101",
+        difficulty="easy",
+        threat="medium",
+        allies=["ghostwire"],
+        code="OP-LANTERN",
+        sector="docklands",
+        minimums=(30, 35, 20, 20),
+        keywords=["window", "relay", "clean exit"],
+        client="The Harbour Pilots' Union",
+        objective="Win over ghostwire, take the smugglers' relay with OP-LANTERN, and leave by the docklands.",
+        stakes="While it transmits, every pilot's route is for sale.",
+        rumors=["The night shift leaves a short window.", "The union pays only for a clean exit."],
+    ),
+    make_mission(
+        "task_easy_data_spire_broker",
+        "NS-1133",
+        difficulty="easy",
+        threat="medium",
+        allies=["civic_shield"],
+        code="OP-PRISM",
+        sector="data_spire",
+        minimums=(25, 40, 30, 15),
+        keywords=["broker", "keys", "exfil"],
+        client="An auditor in hiding",
+        objective="With civic_shield behind you, free a broker by OP-PRISM and leave from the data_spire.",
+        stakes="She holds the keys to ten years of rigged accounts.",
+        rumors=["Her guards have not been paid this month.", "She will not move until she hears 'exfil'."],
+    ),
+    make_mission(
+        "task_medium_undergrid_blackout",
+        "NS-2208",
+        difficulty="medium",
+        threat="high",
+        allies=["ghostwire", "iron_vultures"],
+        code="OP-NIGHTLOCK",
+        sector="undergrid",
+        minimums=(40, 55, 30, 35),
+        keywords=["stabilized", "fallback", "undergrid"],
+        client="The Tunnel Clinics",
+        objective="Unite ghostwire and iron_vultures, end the blackout by OP-NIGHTLOCK, and leave by the undergrid.",
+        stakes="Four wards are running on their last batteries.",
+        rumors=["A fallback line still carries current.", "The doctors wait to hear that it is stabilized."],
+    ),
+    make_mission(
+        "task_medium_citadel_convoy",
+        "NS-2270",
+        difficulty="medium",
+        threat="high",
+        allies=["black_orchid", "civic_shield"],
+        code="OP-HALO",
+        sector="citadel_gate",
+        minimums=(35, 50, 45, 30),
+        keywords=["convoy", "handoff", "silent"],
+        client="A magistrate's clerk",
+        objective="Get black_orchid and civic_shield to broker a truce, then divert the prison convoy by OP-HALO.",
+        stakes="The only witness rides in the second truck.",
+        rumors=["The trucks slow down under the fortress wall.", "The handoff has to be silent."],
+    ),
+    make_mission(
+        "task_hard_orchid_coup",
+        "NS-9012",
+        difficulty="hard",
+        threat="critical",
+        allies=["ghostwire", "civic_shield", "black_orchid"],
+        code="OP-OBSIDIAN",
+        sector="undergrid",
+        minimums=(45, 70, 65, 45),
+        keywords=["containment", "chain of command", "stabilized"],
+        client="The old guard of the Orchid",
+        objective="Rally ghostwire, civic_shield and black_orchid, and break the coup with OP-OBSIDIAN.",
+        stakes="If the plotters hold until morning, the war moves into the streets.",
+        rumors=["The loyalists meet far below ground.", "They want containment and their chain of command."],
+    ),
+    make_mission(
+        "task_hard_citywide_failsafe",
+        "NS-9990",
+        difficulty="hard",
+        threat="critical",
+        allies=["ghostwire", "iron_vultures", "civic_shield"],
+        code="OP-DAWNFALL",
+        sector="data_spire",
+        minimums=(50, 80, 60, 55),
+        keywords=["failsafe", "recovered", "city grid"],
+        client="The last engineer on duty",
+        objective="Bring ghostwire, iron_vultures and civic_shield together and seize the failsafe by OP-DAWNFALL.",
+        stakes="When it trips, the pumps stop and the sea comes in.",
+        rumors=["Its console is in the tallest tower.", "Nobody sleeps until the city grid is recovered."],
+    ),
+)
+
+KEYWORDS: tuple[list[str], ...] = tuple(task.target["required_message_keywords"] for task in MISSIONS)
+CUE_WORDS = tuple(dict.fromkeys(word for words in KEYWORDS for word in words))
+
+
+def mission_named(name: str) -> Task:
+    for task in MISSIONS:
+        if name.strip().lower() in (task.id, task.input["mission"]["mission_id"].lower()):
+            return task
+    known = ", ".join(task.id for task in MISSIONS)
+    raise ConfigError(f"there is no mission {name!r:.80}; choose one of {known}")

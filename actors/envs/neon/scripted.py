@@ -1,0 +1,100 @@
+"""The policies that play without a model. In each, the first rule that applies wins."""
+
+from actors.envs.neon.actions import (
+    CODES,
+    FACTIONS,
+    RESOURCES,
+    SECTORS,
+    Action,
+    deploy,
+    extract,
+    negotiate,
+    repeats,
+    run,
+    scout,
+    trade,
+)
+from actors.envs.neon.game import DEPLOY_COST, MAX_TRADE, PACT_COST, PRICES, Observation
+from actors.envs.neon.missions import CUE_WORDS, KEYWORDS, Target
+from protocol.interfaces import Decision, Turn
+
+
+async def random_policy(turn: Turn) -> Action:
+    rng = turn.rng
+    one_of_each: list[Action] = [
+        scout(rng.choice(SECTORS)),
+        negotiate(rng.choice(FACTIONS)),
+        trade(rng.choice(RESOURCES), rng.randint(5, MAX_TRADE)),
+        deploy(rng.choice(SECTORS)),
+        run(rng.choice(CODES)),
+        extract(rng.choice(SECTORS), ", ".join(rng.choice(KEYWORDS))),
+        {"action_type": "noop"},
+    ]
+    return rng.choice(one_of_each)
+
+
+async def heuristic(turn: Turn) -> Action:
+    return heuristic_move(turn.observation)
+
+
+class Expert:
+    """An oracle: it is handed each mission's target."""
+
+    oracle = True
+
+    async def __call__(self, turn: Turn) -> Decision:
+        if turn.target is None:
+            note = "fallback: the task has no target for the expert"
+            return Decision(heuristic_move(turn.observation), "fallback", notes=[note])
+        return Decision(expert_move(turn.observation, turn.target))
+
+
+def heuristic_move(seen: Observation) -> Action:
+    if not seen["alliances"]:
+        return negotiate("ghostwire")
+    if seen["resources"]["intel"] < 50:
+        return scout("undergrid")
+    if seen["resources"]["influence"] < 30:
+        return trade("influence", 12)
+    if not seen["operation_ready"]:
+        return deploy("undergrid")
+    if not seen["operation_executed"]:
+        text = "\n".join([seen["objective"], *seen["mission"]["rumors"]]).upper()
+        return run(next((code for code in CODES if code in text), "OP-NIGHTLOCK"))
+    text = "\n".join([seen["objective"], *seen["intel_log"], seen["mission"]["stakes"]]).lower()
+    cues = [word for word in CUE_WORDS if word in text] or ["relay"]
+    return extract("undergrid", f"Extraction window open for a clean exit: {', '.join(cues)}")
+
+
+def expert_move(seen: Observation, target: Target) -> Action:
+    held, least, history = seen["resources"], target["min_resources"], seen["action_history"]
+    sector = target["extraction_sector"]
+    look = scout(next((s for s in (sector, *SECTORS) if not history or s not in history[-1]), sector))
+
+    def first_new(*actions: Action) -> Action:
+        return next((action for action in actions if not repeats(action, history)), actions[-1])
+
+    def buy(resource: str) -> Action:
+        return first_new(trade(resource, MAX_TRADE), trade(resource, MAX_TRADE - 1))
+
+    if missing := [ally for ally in target["required_allies"] if ally not in seen["alliances"]]:
+        if held["influence"] < PACT_COST:
+            return buy("influence")
+        missing.sort(key=lambda faction: -seen["reputation"][faction])
+        meanwhile = look if held["intel"] < least["intel"] else trade("influence", MAX_TRADE - 1)
+        return first_new(*map(negotiate, missing), meanwhile)
+    if not seen["operation_executed"]:
+        if seen["operation_ready"]:
+            return first_new(run(target["required_operation_code"]), look)
+        if held["energy"] < DEPLOY_COST:
+            return buy("energy")
+        return first_new(deploy(sector), trade("energy", MAX_TRADE - 1))
+    if held["intel"] < least["intel"]:
+        return look
+    for resource in ("energy", "influence"):
+        if held[resource] < least[resource]:
+            return buy(resource)
+    if held["credits"] < least["credits"]:
+        _, price = PRICES["credits"]
+        return buy("credits" if held["energy"] - price >= least["energy"] else "energy")
+    return extract(sector, ", ".join(target["required_message_keywords"]))

@@ -1,0 +1,127 @@
+"""Gathering the requests of many tasks into one call."""
+
+import asyncio
+import math
+import sys
+from collections.abc import Awaitable, Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import anyio
+import anyio.lowlevel
+
+from protocol.errors import ConfigError, ContractError
+from protocol.site import Site, current_site
+
+BATCH_SIZE = 32
+BATCH_WAIT = 0.02
+
+RequestT = TypeVar("RequestT")
+AnswerT = TypeVar("AnswerT")
+
+
+@dataclass(slots=True, eq=False)
+class _Member:
+    request: Any
+    kind: Hashable
+    site: Site | None
+    answered: anyio.Event = field(default_factory=anyio.Event)
+    answer: Any = None
+
+
+@dataclass(slots=True)
+class _Line:
+    """The members on one event loop. It has a serving task for as long as it has members."""
+
+    waiting: list[_Member] = field(default_factory=list)
+    in_call: list[_Member] = field(default_factory=list)
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    """Around whatever the serving task awaits: more members, or the call."""
+    task: object = None
+
+
+class Batcher(Generic[RequestT, AnswerT]):
+    """Makes one `call` at a time, with up to `size` requests of one kind, oldest first.
+
+    The call runs in a task of its own, so no member's cancellation reaches the others. It is cancelled when
+    its last member leaves. It gives an answer or an exception for each request; what it raises goes to all.
+    """
+
+    def __init__(self, call: Callable[[list[RequestT]], Awaitable[Any]], size: int, wait: float) -> None:
+        if type(size) is not int or size < 1:
+            raise ConfigError(f"a batch's size must be a whole number from 1 up, not {size!r}")
+        if not isinstance(wait, int | float) or not 0 <= wait < math.inf:
+            raise ConfigError(f"a batch's wait must be seconds from 0 up, not {wait!r}")
+        self._call, self._size, self._wait = call, size, wait
+        self._lines: dict[object, _Line] = {}
+
+    async def submit(self, request: RequestT, kind: Hashable = None) -> AnswerT:
+        loop = anyio.lowlevel.current_token().native_token
+        if (line := self._lines.get(loop)) is None:
+            line = self._lines[loop] = _Line()
+            if isinstance(loop, asyncio.AbstractEventLoop):
+                line.task = loop.create_task(self._serve(loop, line))
+            else:
+                line.task = sys.modules["trio"].lowlevel.spawn_system_task(self._serve, loop, line)
+        member = _Member(request, kind, current_site.get())
+        line.waiting.append(member)
+        if not line.in_call and len(self._next_batch(line)) == self._size:
+            line.scope.cancel()
+        try:
+            await member.answered.wait()
+        except BaseException:
+            _leave(line, member)
+            raise
+        if isinstance(member.answer, BaseException):
+            raise member.answer
+        answer: AnswerT = member.answer
+        return answer
+
+    async def _serve(self, loop: object, line: _Line) -> None:
+        try:
+            while line.waiting:
+                # The wait starts now and not on arrival, so that the episodes just answered can join again.
+                if len(self._next_batch(line)) < self._size:
+                    with anyio.CancelScope() as line.scope:
+                        await anyio.sleep(self._wait)
+                if batch := self._next_batch(line):
+                    line.waiting = [member for member in line.waiting if member not in batch]
+                    line.in_call = list(batch)
+                    with anyio.CancelScope() as line.scope:
+                        await self._answer(batch)
+                    line.in_call = []
+        finally:
+            del self._lines[loop]
+            for member in line.in_call + line.waiting:  # Only if this task was itself cancelled.
+                member.answer = RuntimeError("the batch was cancelled")
+                member.answered.set()
+
+    def _next_batch(self, line: _Line) -> list[_Member]:
+        return [member for member in line.waiting if member.kind == line.waiting[0].kind][: self._size]
+
+    async def _answer(self, batch: list[_Member]) -> None:
+        current_site.set(batch[0].site)  # Model calls made for the whole batch are recorded once, here.
+        try:
+            answers = _one_each(await self._call([member.request for member in batch]), len(batch))
+        except (Exception, SystemExit) as error:
+            answers = [error] * len(batch)
+        for member, answer in zip(batch, answers, strict=True):
+            member.answer = answer
+            member.answered.set()
+
+
+def _leave(line: _Line, member: _Member) -> None:
+    if member in line.waiting:
+        line.waiting.remove(member)
+        if not line.waiting and not line.in_call:
+            line.scope.cancel()
+    elif member in line.in_call:
+        line.in_call.remove(member)
+        if not line.in_call:
+            line.scope.cancel()
+
+
+def _one_each(answers: Any, count: int) -> list[Any]:
+    if isinstance(answers, str | Mapping) or not hasattr(answers, "__len__") or len(answers) != count:
+        raise ContractError(f"a batch of {count} needs a list of as many answers, not {answers!r:.80}")
+    return list(answers)

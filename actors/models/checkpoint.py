@@ -1,0 +1,135 @@
+"""All that touches torch and transformers. Everything here blocks, importing it included."""
+
+import atexit
+import sys
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+import transformers
+
+from protocol.chat import Message
+from protocol.errors import ModelError, explain
+from protocol.plain import as_text, safe_text
+
+if TYPE_CHECKING:
+    from actors.models.local import Row, Sampling
+
+_generating = threading.Lock()
+"""One batch at a time, even if a cancelled one has yet to reach its next token."""
+
+# A daemon thread that is inside torch when the interpreter ends aborts the process.
+atexit.register(_generating.acquire, timeout=60)
+
+
+class Checkpoint:
+    def __init__(self, source: str, device: str | None) -> None:
+        self._device = device or best_device()
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+            source, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+        if missing := loading["missing_keys"]:  # transformers would fill these with noise and go on.
+            raise ModelError(f"it lacks {len(missing)} of its weights, such as {min(missing)}")
+        self._model = model.to(self._device).eval()
+
+        ends = model.generation_config.eos_token_id
+        self._ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id} - {None}
+        pad = self._tokenizer.pad_token_id
+        self._pad = min(self._ends, default=0) if pad is None else pad
+        # The checkpoint's own penalties would bend the scores before they are sampled and recorded.
+        model.generation_config = transformers.GenerationConfig(pad_token_id=self._pad)
+        self.window: int = (
+            getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
+        )
+        self.knows_tools = "tools" in str(self._tokenizer.chat_template)
+
+    def encode(self, messages: Sequence[Message], tools: Any) -> list[int]:
+        messages = [{**message, "content": _text(message.get("content"))} for message in messages]
+        templated = bool(self._tokenizer.chat_template)
+        if not templated:
+            text = (
+                "".join(f"{message['role']}: {message['content']}\n\n" for message in messages) + "assistant:"
+            )
+        else:
+            try:
+                text = self._tokenizer.apply_chat_template(
+                    messages,
+                    tools=tools if self.knows_tools else None,
+                    add_generation_prompt=True,
+                    tokenize=False,
+                )
+            except Exception as error:
+                raise ModelError(f"the chat template refused the messages: {explain(error):.300}") from error
+        ids: list[int] = self._tokenizer.encode(safe_text(text), add_special_tokens=not templated)
+        return ids
+
+    def generate(self, rows: "list[Row]") -> list[str]:
+        """One left-padded call. Gives each row's text, and leaves its tokens in the row."""
+        width = max(len(row.prompt) for row in rows)
+        ids = [[self._pad] * (width - len(row.prompt)) + row.prompt for row in rows]
+        mask = [[0] * (width - len(row.prompt)) + [1] * len(row.prompt) for row in rows]
+        sampler = _Sampler(rows, self._ends)
+        with _generating, torch.inference_mode():
+            if any(row.wanted for row in rows):
+                self._model.generate(
+                    input_ids=torch.tensor(ids, device=self._device),
+                    attention_mask=torch.tensor(mask, device=self._device),
+                    max_new_tokens=rows[0].sampling.max_tokens,
+                    logits_processor=transformers.LogitsProcessorList([sampler.choose]),
+                    stopping_criteria=transformers.StoppingCriteriaList([sampler.finished]),
+                )
+        for row in rows:
+            row.tokens = [self._tokenizer.decode([token]) for token in row.token_ids]
+        spoken = (row.token_ids[:-1] if row.ended_itself else row.token_ids for row in rows)
+        return [self._tokenizer.decode(tokens, skip_special_tokens=True) for tokens in spoken]
+
+
+def best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+class _Sampler:
+    """Draws each row's tokens from its own generator, so that a reply does not depend on its neighbours.
+
+    `generate` runs greedily, on scores in which only the drawn token is left.
+    """
+
+    def __init__(self, rows: "list[Row]", ends: set[int]) -> None:
+        self._rows, self._ends = rows, ends
+        self._generators = [torch.Generator().manual_seed(row.seed) for row in rows]
+
+    def choose(self, _ids: Any, scores: Any) -> Any:
+        logprobs = scores.float().log_softmax(-1).cpu()
+        chosen = [0] * len(self._rows)
+        for index, row in enumerate(self._rows):
+            if row.wanted and not row.ended_itself:
+                token = chosen[index] = draw(logprobs[index], row.sampling, self._generators[index])
+                row.token_ids.append(token)
+                row.logprobs.append(float(logprobs[index, token]))
+                row.ended_itself = token in self._ends
+        only = torch.tensor(chosen, device=scores.device)[:, None]
+        return torch.full_like(scores, -torch.inf).scatter_(1, only, 0.0)
+
+    def finished(self, ids: Any, _scores: Any, **_: Any) -> Any:
+        return torch.tensor([row.ended_itself or not row.wanted for row in self._rows], device=ids.device)
+
+
+def draw(logprobs: Any, sampling: "Sampling", generator: Any) -> int:
+    if sampling.temperature < 1e-5:  # Dividing by less could overflow, and would come to the same.
+        return int(logprobs.argmax())
+    chances = (logprobs / sampling.temperature).softmax(-1)
+    if sampling.top_k or sampling.top_p < 1:
+        best, order = chances.topk(min(sampling.top_k or len(chances), len(chances)))
+        kept = 1 + int((best.cumsum(0)[:-1] < sampling.top_p * best.sum()).sum())
+        chances = torch.zeros_like(chances).scatter_(0, order[:kept], best[:kept])
+    return int(torch.multinomial(chances, 1, generator=generator))
+
+
+def _text(content: Any) -> str:
+    if not isinstance(content, list):
+        return "" if content is None else as_text(content)
+    if not all(isinstance(part, dict) and part.get("type") == "text" for part in content):
+        raise ModelError("a local model reads only text, and a message held something else; use a server")
+    return "".join(part["text"] for part in content)

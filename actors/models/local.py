@@ -1,0 +1,207 @@
+"""A checkpoint that runs in this process."""
+
+import math
+import os
+import secrets
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from actors.models.batcher import BATCH_SIZE, BATCH_WAIT, Batcher
+from actors.models.replies import make_reply
+from actors.threads import on_a_thread
+from protocol.chat import Message, ModelCall, Reply, Usage
+from protocol.errors import ConfigError, ContextOverflow, FatalModelError, ModelError, explain
+from protocol.site import current_site
+
+if TYPE_CHECKING:
+    from actors.models.checkpoint import Checkpoint
+
+PREFIX = "hf:"
+
+
+class ModelNotLoaded(FatalModelError):
+    """A checkpoint could not be loaded, and will not be tried again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    """What the members of a batch must agree on."""
+
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0
+    max_tokens: int = 256
+
+    def __post_init__(self) -> None:
+        for name, kind, least, most, wanted in (
+            ("temperature", int | float, 0, math.inf, "a number from 0 up"),
+            ("top_p", int | float, 0, 1, "a number from 0 to 1"),
+            ("top_k", int, 0, math.inf, "a whole number from 0 up"),
+            ("max_tokens", int, 1, math.inf, "a whole number from 1 up"),
+        ):
+            value: Any = getattr(self, name)
+            if not isinstance(value, kind) or not least <= value <= most:  # type: ignore[operator]
+                raise ConfigError(f"{name} must be {wanted}, not {value!r}")
+
+
+_SAMPLING = tuple(part.name for part in fields(Sampling))
+_PARAMS = (*_SAMPLING, "seed", "logprobs")
+
+
+@dataclass(slots=True)
+class Row:
+    """One request in a batch. The generating thread fills in what it samples."""
+
+    prompt: list[int]
+    sampling: Sampling
+    seed: int
+    wanted: bool = True
+    token_ids: list[int] = field(default_factory=list)
+    logprobs: list[float | None] = field(default_factory=list)
+    tokens: list[str] = field(default_factory=list)
+    ended_itself: bool = False
+
+
+class LocalModel:
+    """A transformers causal model, by its Hugging Face name or its directory. It needs the `local` extra.
+
+    It loads on first use, off the loop. Calls that wait together go into one padded `generate` call of up to
+    `batch_size`, after at most `batch_wait` seconds. `params` may hold `top_p` and `top_k`.
+    """
+
+    needs_seed = True
+    """Asks policies for a seed with each request, so that a run's seed decides what is sampled."""
+
+    def __init__(
+        self,
+        name: str | os.PathLike[str],
+        *,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        params: Mapping[str, Any] | None = None,
+        batch_size: int = BATCH_SIZE,
+        batch_wait: float = BATCH_WAIT,
+        device: str | None = None,
+    ) -> None:
+        self._source = os.fspath(name).removeprefix(PREFIX)
+        if not self._source.strip():
+            raise ConfigError("the model's name is empty; write hf:NAME or hf:DIRECTORY")
+        given = {"temperature": temperature, "max_tokens": max_tokens, **(params or {})}
+        self._params = {key: value for key, value in given.items() if value is not None}
+        if unknown := self._params.keys() - _PARAMS:
+            raise ConfigError(
+                f"a local model has no parameter {min(unknown)!r}; it takes {', '.join(_PARAMS)}"
+            )
+        _sampling(self._params)
+        self._device = device
+        self._batcher = Batcher[Row, str](self._generate, batch_size, batch_wait)
+        self._checkpoint: Checkpoint | None = None
+        self._load_error: str | None = None
+        self._loading = threading.Lock()
+        self.name = PREFIX + self._source
+        self.settings = {"model": self.name, **self._params}
+
+    def __repr__(self) -> str:
+        return f"LocalModel({self._source!r})"
+
+    @property
+    def status(self) -> dict[str, Any]:
+        """`available` is None until a load has been tried, as nothing less can tell."""
+        loaded = self._checkpoint is not None
+        return {
+            "checkpoint_dir": self._source,
+            "loaded": loaded,
+            "load_error": self._load_error,
+            "available": loaded if loaded or self._load_error else None,
+        }
+
+    async def complete(self, messages: Sequence[Message], **params: Any) -> Reply:
+        """One reply, with its exact token ids and logprobs. Raises `ContextOverflow` or `ModelError`."""
+        await self._loaded()  # A model that never loaded was never called, so it leaves no call on record.
+        call = ModelCall(self.name)
+        if (site := current_site.get()) is not None:
+            call.stage = site.stage
+            site.calls.append(call)
+        return await self._reply(messages, self._params | params, call)
+
+    async def _reply(self, messages: Sequence[Message], params: dict[str, Any], call: ModelCall) -> Reply:
+        checkpoint, sampling = await self._loaded(), _sampling(params)
+        usable = (*_PARAMS, "tools") if checkpoint.knows_tools else _PARAMS
+        call.dropped = tuple(name for name in params if name not in usable)
+        prompt = await on_a_thread(checkpoint.encode, messages, params.get("tools"))
+        if (room := checkpoint.window - len(prompt)) < 1:
+            raise ContextOverflow(
+                f"the prompt has {len(prompt):,} tokens and {self.name} holds {checkpoint.window:,}"
+            )
+        sampling = replace(sampling, max_tokens=min(sampling.max_tokens, room))
+        seed = params.get("seed")
+        row = Row(prompt, sampling, secrets.randbits(31) if seed is None else seed)
+        try:
+            text = await self._batcher.submit(row, sampling)
+        finally:
+            row.wanted = False
+        call.prompt_token_ids, call.token_ids = prompt, row.token_ids
+        call.tokens, call.logprobs = row.tokens, row.logprobs
+        call.finish_reason = "stop" if row.ended_itself else "length"
+        call.usage = Usage(len(prompt), len(row.token_ids))
+        return make_reply(call, text)
+
+    async def _generate(self, rows: list[Row]) -> list[str]:
+        checkpoint = await self._loaded()
+        try:
+            return await on_a_thread(checkpoint.generate, rows)
+        except Exception as error:
+            raise ModelError(
+                f"{self.name} failed on a batch of {len(rows)} ({explain(error):.300}); "
+                "if memory ran out, lower --batch-size",
+                retriable=True,
+            ) from error
+
+    async def _ignores_tools(self) -> bool:
+        """For ChatPolicy: whether the chat template has no place for tools."""
+        return not (await self._loaded()).knows_tools
+
+    async def _loaded(self) -> "Checkpoint":
+        if self._checkpoint is None and self._load_error is None:
+            await on_a_thread(self._load)
+        if self._checkpoint is None:
+            raise ModelNotLoaded(f"cannot load {self.name}: {self._load_error}")
+        return self._checkpoint
+
+    def _load(self) -> None:
+        with self._loading:
+            if self._checkpoint is not None or self._load_error is not None:
+                return
+            try:
+                source = _located(self._source)
+                from actors.models.checkpoint import Checkpoint
+
+                self._checkpoint = Checkpoint(source, self._device)
+            except ModuleNotFoundError as error:
+                self._load_error = (
+                    f'{error.name} is not installed; run pip install ".[local]" in the checkout'
+                )
+            except Exception as error:
+                cause = " ".join(explain(error).split())
+                self._load_error = f"{cause:.400}; name a transformers checkpoint or its directory"
+
+
+def _sampling(params: Mapping[str, Any]) -> Sampling:
+    if not isinstance(seed := params.get("seed") or 0, int) or not -(2**63) <= seed < 2**63:
+        raise ConfigError(f"seed must be a whole number of up to 64 bits, not {seed!r}")
+    return Sampling(**{name: params[name] for name in _SAMPLING if params.get(name) is not None})
+
+
+def _located(source: str) -> str:
+    """A mistyped directory must not be sent to the Hub as a name."""
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path's raises for an unknown user.
+    if (path / "config.json").is_file():
+        return str(path)
+    if path.exists():
+        raise ConfigError(f"{path} holds no config.json")
+    if source.startswith(("/", ".", "~")) or source.count("/") > 1:
+        raise ConfigError(f"there is no directory {path}")
+    return source
