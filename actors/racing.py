@@ -36,7 +36,7 @@ class Race:
     lanes: list[Lane]
 
     async def finish(self, on_episode: Callable[[str, Episode], None] | None = None) -> None:
-        """Takes every lane's episodes until all have ended, telling `on_episode` the lane's name with each."""
+        """Returns when every lane has ended. `on_episode` is given each episode, after its lane's name."""
 
         async def follow(lane: Lane) -> None:
             try:

@@ -131,9 +131,9 @@ def choose_policy(env: Environment, name: str | None, options: ModelOptions) -> 
             f"{env.name} has no policy of its own; add --model NAME --base-url URL, or --policy file.py:name"
         )
     name, policy = players.popitem()
-    if name == MODEL_ALONE:
-        return str(options.model), policy
-    return f"the {name} policy" + (f" and {options.model}" if options.model else ""), policy
+    if options.model is None:
+        return f"the {name} policy", policy
+    return options.model if name == MODEL_ALONE else f"the {name} policy and {options.model}", policy
 
 
 def choose_policies(env: Environment, names: Sequence[str], options: ModelOptions) -> dict[str, Policy]:

@@ -43,7 +43,7 @@ class Sampling:
             ("max_tokens", int, 1, math.inf, "a whole number from 1 up"),
         ):
             value: Any = getattr(self, name)
-            if not isinstance(value, kind) or not least <= value <= most:  # type: ignore[operator]
+            if not isinstance(value, kind) or not least <= value <= most:
                 raise ConfigError(f"{name} must be {wanted}, not {value!r}")
 
 

@@ -78,7 +78,8 @@ MISSIONS = (
         minimums=(30, 35, 20, 20),
         keywords=["window", "relay", "clean exit"],
         client="The Harbour Pilots' Union",
-        objective="Win over ghostwire, take the smugglers' relay with OP-LANTERN, and leave by the docklands.",
+        objective="Win over ghostwire, take the smugglers' relay with OP-LANTERN, "
+        "and leave by the docklands.",
         stakes="While it transmits, every pilot's route is for sale.",
         rumors=["The night shift leaves a short window.", "The union pays only for a clean exit."],
     ),
@@ -108,7 +109,8 @@ MISSIONS = (
         minimums=(40, 55, 30, 35),
         keywords=["stabilized", "fallback", "undergrid"],
         client="The Tunnel Clinics",
-        objective="Unite ghostwire and iron_vultures, end the blackout by OP-NIGHTLOCK, and leave by the undergrid.",
+        objective="Unite ghostwire and iron_vultures, end the blackout by OP-NIGHTLOCK, "
+        "and leave by the undergrid.",
         stakes="Four wards are running on their last batteries.",
         rumors=["A fallback line still carries current.", "The doctors wait to hear that it is stabilized."],
     ),
@@ -123,7 +125,8 @@ MISSIONS = (
         minimums=(35, 50, 45, 30),
         keywords=["convoy", "handoff", "silent"],
         client="A magistrate's clerk",
-        objective="Get black_orchid and civic_shield to broker a truce, then divert the prison convoy by OP-HALO.",
+        objective="Get black_orchid and civic_shield to broker a truce, "
+        "then divert the prison convoy by OP-HALO.",
         stakes="The only witness rides in the second truck.",
         rumors=["The trucks slow down under the fortress wall.", "The handoff has to be silent."],
     ),
@@ -153,7 +156,8 @@ MISSIONS = (
         minimums=(50, 80, 60, 55),
         keywords=["failsafe", "recovered", "city grid"],
         client="The last engineer on duty",
-        objective="Bring ghostwire, iron_vultures and civic_shield together and seize the failsafe by OP-DAWNFALL.",
+        objective="Bring ghostwire, iron_vultures and civic_shield together "
+        "and seize the failsafe by OP-DAWNFALL.",
         stakes="When it trips, the pumps stop and the sea comes in.",
         rumors=["Its console is in the tallest tower.", "Nobody sleeps until the city grid is recovered."],
     ),

@@ -44,7 +44,8 @@ def show(seen: Observation) -> str:
             f"Turns used: {seen['step_count']} of {seen['max_steps']}. Threat: {seen['known_threat']}",
             f"Resources: {_listed(seen['resources'])}",
             f"Reputation: {_listed(seen['reputation'])}",
-            f"Allies: {', '.join(seen['alliances']) or 'none'}. Deployed: {seen['deployed_sector'] or 'nowhere'}",
+            f"Allies: {', '.join(seen['alliances']) or 'none'}. "
+            f"Deployed: {seen['deployed_sector'] or 'nowhere'}",
             f"Operation ready: {_yes(seen['operation_ready'])}. Executed: {_yes(seen['operation_executed'])}",
             f"Last move played: {seen['last_action'] or 'none'}",
         ]

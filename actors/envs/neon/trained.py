@@ -16,7 +16,10 @@ from protocol.interfaces import Decision, Policy, Turn
 SAMPLING = {"temperature": 0.5, "top_p": 0.85, "max_tokens": 64}
 CHECKPOINTS = ("artifacts/trl-neon-model", "notebooks/artifacts/trl-neon-model")
 NO_MODEL = "there is no model; add --model, or set NEON_MODEL_DIR to a checkpoint"
-ASK = 'Answer with one JSON action and nothing else, such as {"action_type": "scout_sector", "sector": "docklands"}'
+ASK = (
+    "Answer with one JSON action and nothing else, "
+    'such as {"action_type": "scout_sector", "sector": "docklands"}'
+)
 
 
 def trained(model: Model | None) -> Policy:
