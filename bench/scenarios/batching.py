@@ -6,6 +6,7 @@ It needs the `local` extra and downloads SmolLM2-135M-Instruct, so it runs only 
 import os
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from actors import ChatPolicy, Environment, Step, Task, run_episodes_sync
@@ -19,6 +20,7 @@ from protocol.interfaces import Policy
 ON_REQUEST = True
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REPLY_TOKENS = 32
+NEON_EPISODES = 12
 TOPICS = ("rain", "trains", "bread", "owls", "tides", "chess", "glass", "maps")
 
 
@@ -47,7 +49,7 @@ def run(repeats: int) -> Iterator[Figure]:
     for model in models.values():  # Loading is not timed.
         run_episodes_sync(env=short, policy=ChatPolicy(model), max_tasks=1)
 
-    missions = neon.load_environment(level=3)
+    missions = replace(neon.load_environment(level=3), default_tasks=NEON_EPISODES)
     workloads: list[tuple[str, Environment, Callable[[LocalModel], Policy], float | None]] = [
         ("short prompts", short, ChatPolicy, 3),
         ("Neon's prompts", missions, missions.model_policies["trained"], None),
@@ -69,12 +71,12 @@ def run(repeats: int) -> Iterator[Figure]:
 
 
 def _play(env: Environment, policy: Policy) -> tuple[float, int]:
-    """Turns per second, and tokens generated, over the first turn of a batch's worth of episodes."""
+    """Turns per second, and tokens generated, over the first turn of each episode."""
     began = time.perf_counter()
-    summary = run_episodes_sync(env=env, policy=policy, max_tasks=BATCH_SIZE, max_turns=1).summary
+    summary = run_episodes_sync(env=env, policy=policy, max_turns=1).summary
     seconds, spend = time.perf_counter() - began, summary.spend
     require(
-        summary.steps == spend.calls == BATCH_SIZE and not spend.calls_without_usage,
+        summary.scored == summary.episodes == spend.calls and not spend.calls_without_usage,
         f"a call failed:\n{summary}",
     )
     return summary.steps / seconds, spend.output_tokens or 0

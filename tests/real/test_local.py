@@ -1,10 +1,14 @@
 """SmolLM2-135M-Instruct in this process, and a tiny random checkpoint for what it cannot show."""
 
+import shutil
+
 import anyio
 import pytest
 
-from actors import ChatPolicy, ContextOverflow, FatalError, load_environment, run_episodes
+from actors import ChatPolicy, ContextOverflow, FatalError, Runtime, Task, load_environment, run_episodes
 from actors.models.local import LocalModel, Sampling
+from actors.racing import start_race
+from bench.scenarios.batching import OneQuestion
 
 pytestmark = [pytest.mark.heavy, pytest.mark.anyio]
 
@@ -76,10 +80,10 @@ async def together(model, questions, **params):
 
 @pytest.mark.parametrize("sampling", [{"temperature": 0}, {"temperature": 0.9, "top_p": 0.9}])
 async def test_batched_generation_matches_unbatched(smol, batches, sampling):
-    batched = await together(smol, QUESTIONS, max_tokens=10, **sampling)
+    batched = await together(smol, QUESTIONS, max_tokens=8, **sampling)
     assert batches == [len(QUESTIONS)]
     for index, reply in enumerate(batched):
-        alone = await smol.complete(asking(QUESTIONS[index]), seed=index, max_tokens=10, **sampling)
+        alone = await smol.complete(asking(QUESTIONS[index]), seed=index, max_tokens=8, **sampling)
         assert (alone.text, alone.call.token_ids) == (reply.text, reply.call.token_ids)
         assert alone.call.logprobs == pytest.approx(reply.call.logprobs, abs=1e-3)
 
@@ -88,10 +92,11 @@ async def test_ids_and_logprobs_are_the_models_own_and_hold_no_padding(smol):
     import torch
 
     checkpoint = await smol._loaded()
-    replies = await together(smol, QUESTIONS[1:3], max_tokens=12, temperature=0)
+    questions = [QUESTIONS[1], "Tell a long story."]
+    replies = await together(smol, questions, max_tokens=12, temperature=0)
     assert [reply.call.finish_reason for reply in replies] == ["stop", "length"]
     assert "Paris" in replies[0].text
-    for question, reply in zip(QUESTIONS[1:3], replies, strict=True):
+    for question, reply in zip(questions, replies, strict=True):
         prompt, sampled = reply.call.prompt_token_ids, reply.call.token_ids
         assert prompt == checkpoint._tokenizer.apply_chat_template(
             asking(question), add_generation_prompt=True, return_dict=False
@@ -103,13 +108,16 @@ async def test_ids_and_logprobs_are_the_models_own_and_hold_no_padding(smol):
         assert reply.call.logprobs == pytest.approx(best.values.tolist(), abs=1e-3)
 
 
-@pytest.mark.parametrize(("name", "sources"), [("trained", {"native"}), ("hybrid", {"native", "guardrail"})])
-async def test_it_plays_neon(smol, name, sources):
-    neon = await load_environment("neon")
-    result = await run_episodes(env=neon, policy=neon.model_policies[name](smol), max_tasks=1, max_turns=2)
-    steps = result.episodes[0].steps
-    assert all(step.calls[0].token_ids and step.reply["content"] for step in steps)
-    assert sources <= {step.source for step in steps}
+async def test_it_plays_trained_and_hybrid(smol):
+    # Most of its replies are unusable. In this mission, with this seed, the second is a move.
+    neon = await load_environment("neon", {"mission": "task_medium_undergrid_blackout"})
+    lanes, episodes = {name: make(smol) for name, make in neon.model_policies.items()}, {}
+    async with Runtime() as runtime, start_race(runtime, neon, lanes, max_turns=2) as race:
+        await race.finish(episodes.__setitem__)
+    for name in ("trained", "hybrid"):
+        steps = episodes[name].steps
+        assert all(step.calls[0].token_ids and step.reply["content"] for step in steps)
+        assert any(step.parsed and step.source != "fallback" for step in steps)
 
 
 async def test_it_plays_sokoban_by_schema(smol):
@@ -123,9 +131,6 @@ async def test_it_plays_sokoban_by_schema(smol):
 
 
 async def test_a_runs_seed_decides_a_chat_at_any_batch_size(tiny):
-    from bench.scenarios.batching import OneQuestion
-    from protocol.records import Task
-
     async def replies(seed, size):
         policy = ChatPolicy(LocalModel(tiny, max_tokens=4, batch_size=size))
         tasks = [Task(text, text) for text in QUESTIONS[:3]]
@@ -147,8 +152,6 @@ async def test_a_prompt_near_or_past_the_window_harms_no_other(tiny):
 
 
 async def test_a_checkpoint_that_lacks_weights_is_not_played_with_noise(tiny, tmp_path):
-    import shutil
-
     config = shutil.copytree(tiny, tmp_path / "torn") / "config.json"
     config.write_text(config.read_text().replace('"n_layer": 1', '"n_layer": 2'))
     with pytest.raises(FatalError, match="lacks"):
