@@ -10,11 +10,13 @@ from typing import Annotated
 import anyio
 from cyclopts import Parameter
 
+from actors.cli.budget_options import BudgetOptions
 from actors.cli.env_options import EnvOptions
 from actors.cli.limit_options import LimitOptions
 from actors.cli.options import Switch
 from actors.cli.policy_options import ModelOptions, choose_policies
 from actors.cli.process import LogLevel, set_up_process, stdout_kept_clean, until_signalled
+from actors.cli.remote_options import RemoteOptions
 from actors.cli.run import _new_directory
 from actors.cli.terminal import Exit, complain, inert, print_json, print_rows, say
 from actors.engine.plan import RunOptions
@@ -39,17 +41,19 @@ def race(
     resume: Switch = False,
     max_turns: int = 10_000,
     json: Switch = False,
-    log_level: LogLevel = "off",
+    log_level: LogLevel | None = None,
     loading: EnvOptions = EnvOptions(),
+    remote: RemoteOptions = RemoteOptions(),
     model: ModelOptions = ModelOptions(),
     limits: LimitOptions = LimitOptions(),
+    budgets: BudgetOptions = BudgetOptions(),
 ) -> int:
     """Play several policies on the same tasks and seeds, and show them side by side.
 
     Parameters
     ----------
     env
-        A built-in name (see `episodes list`), a file.py or a module:factory.
+        A built-in name (see `episodes list`), a file.py, a folder, a module:factory or github:OWNER/REPO.
     policy
         One for each lane: a policy of the environment's, file.py:name, or `model` for --model by itself.
     tasks
@@ -77,7 +81,8 @@ def race(
 
     async def play() -> None:
         nonlocal started
-        loaded = await loading.load(env)
+        first_lane = next(out.glob("1-*"), None) if out and resume else None
+        loaded = await loading.load(env, **await remote.keywords(env, first_lane))
         players = choose_policies(loaded, policy or [], model)
         if len(players) < 2:
             offered = f"; {loaded.name} has {', '.join(loaded.baselines)}" if loaded.baselines else ""
@@ -86,6 +91,7 @@ def race(
         options = RunOptions(
             samples=samples, seed=seed, max_tasks=tasks, max_turns=max_turns, out=directory, resume=resume
         )
+        options |= budgets.run_options()
         async with (
             Runtime(limits.limits(samples)) as runtime,
             start_race(runtime, loaded, players, **options) as started,

@@ -6,6 +6,7 @@ import secrets
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from actors.models.replies import make_reply
 from actors.threads import on_a_thread
 from protocol.chat import Message, ModelCall, Reply, Usage
 from protocol.errors import ConfigError, ContextOverflow, FatalModelError, ModelError, explain
-from protocol.site import current_site
+from protocol.site import call_model
 
 if TYPE_CHECKING:
     from actors.models.checkpoint import Checkpoint
@@ -121,11 +122,9 @@ class LocalModel:
     async def complete(self, messages: Sequence[Message], **params: Any) -> Reply:
         """One reply, with its exact token ids and logprobs. Raises `ContextOverflow` or `ModelError`."""
         await self._loaded()  # A model that never loaded was never called, so it leaves no call on record.
-        call = ModelCall(self.name)
-        if (site := current_site.get()) is not None:
-            call.stage = site.stage
-            site.calls.append(call)
-        return await self._reply(messages, self._params | params, call)
+        params = self._params | params
+        request = {"model": self.name, "messages": messages, **params}
+        return await call_model(self.name, request, partial(self._reply, messages, params))
 
     async def _reply(self, messages: Sequence[Message], params: dict[str, Any], call: ModelCall) -> Reply:
         checkpoint, sampling = await self._loaded(), _sampling(params)
