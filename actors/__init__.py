@@ -21,7 +21,11 @@ from actors.envs.tools.env import tool_environment
 from actors.envs.tools.tool import Tool
 from actors.isolation import isolated_env, isolated_scorer
 from actors.models.chat_model import ChatModel
+from actors.models.local import LocalModel
+from actors.policies.batching import batched
 from actors.policies.chat import ChatPolicy
+from actors.policies.fallback import with_fallback
+from actors.policies.guardrails import guarded
 from actors.policies.scripted import ScriptedPolicy
 from actors.runs.reading import RunResult, open_run
 from actors.runs.summary import Summary
@@ -63,6 +67,7 @@ __all__ = [
     "InvalidAction",
     "Judge",
     "Limits",
+    "LocalModel",
     "Matcher",
     "ModelError",
     "Price",
@@ -82,9 +87,11 @@ __all__ = [
     "Turn",
     "Workers",
     "__version__",
+    "batched",
     "check_environment",
     "create_service",
     "final_answer",
+    "guarded",
     "isolated_env",
     "isolated_scorer",
     "load_environment",
@@ -92,4 +99,5 @@ __all__ = [
     "run_episodes",
     "run_episodes_sync",
     "tool_environment",
+    "with_fallback",
 ]

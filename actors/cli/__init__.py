@@ -7,6 +7,7 @@ from cyclopts import App, CycloptsError
 
 from actors.cli.check import check
 from actors.cli.listing import list_environments
+from actors.cli.race import race
 from actors.cli.run import run
 from actors.cli.serve import serve
 from actors.cli.show import show
@@ -21,6 +22,7 @@ app = App(
     result_action="return_value",
 )
 app.command(run)
+app.command(race)
 app.command(list_environments, name="list")
 app.command(show)
 app.command(check)

@@ -58,6 +58,7 @@ def _headline(summary: Summary, expected: int | None) -> str:
         parts.append(f"success {summary.success.mean:.1%}")
     if summary.step_shares.get("native", 1) < 1:
         parts.append(f"{summary.step_shares['native']:.1%} of steps native")
+        parts += (f"{summary.step_shares[kind]:.1%} {kind}" for kind in ("fallback", "guardrail"))
     if summary.failed:
         parts.append(f"{summary.failed:,} failed")
     if summary.pace:

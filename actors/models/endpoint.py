@@ -50,6 +50,8 @@ class Endpoint:
         provider, model = (prefix.lower(), rest) if prefix.lower() in PROVIDERS and rest else (None, name)
         if not model.strip():
             raise ConfigError("the model's name is empty; give the name that the server knows it by")
+        if base_url is None and prefix == "hf":
+            raise ConfigError(f"{name} is a checkpoint that runs in this process; use LocalModel({rest!r})")
         if base_url is None and provider is None:
             presets = ", ".join(f"{preset}:{name}" for preset in PROVIDERS)
             raise ConfigError(f"say where {name!r} is served: give base_url (--base-url), or write {presets}")

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, Protocol, get_args
 
 from actors.policies.conversation import answer_to, chat_messages, complaint, game_messages, recent
-from actors.policies.parsing import read_action
+from actors.policies.parsing import parsed_object, read_action
 from protocol.chat import Message, Reply, is_messages
 from protocol.errors import ConfigError, ContextOverflow, InvalidAction
 from protocol.interfaces import Decision, Prompt, Turn
@@ -59,7 +59,7 @@ class ChatPolicy:
         self._model = model
         self._mode = action_mode
         self._history = history
-        self._send_seed = send_seed
+        self._send_seed = send_seed or getattr(model, "needs_seed", False)
         self._game: _Game | None = None
         self.settings = {
             **getattr(model, "settings", {}),
@@ -104,6 +104,8 @@ class ChatPolicy:
         text = (prompt.show or as_text)(turn.observation)
         if turn.history and turn.history[-1].invalid is not None:
             text = f"{complaint(turn.history[-1].invalid)}\n\n{text}"
+        elif turn.history and turn.history[-1].source != "native":
+            text = f"Your move was not played. Played instead: {as_text(turn.history[-1].action)}\n\n{text}"
         steps = turn.history
         if state.left_out is not None:
             steps = [*steps[: state.left_out], *steps[state.left_out + 1 :]]
@@ -114,6 +116,7 @@ class ChatPolicy:
             state.recorded_system = system
             new = [{"role": "system", "content": system}, *new]
 
+        parsed = parsed_object(reply, prompt, game.schema)
         try:
             action = read_action(reply, prompt, game.schema)
         except InvalidAction as invalid:
@@ -125,8 +128,8 @@ class ChatPolicy:
                     state.mode, state.left_out = "schema", len(turn.history)
             elif reply.call.finish_reason == "length":
                 notes.append("a reply was cut off before its action; raise --max-tokens")
-            return Decision(invalid=str(invalid), prompt=new, reply=reply.message, notes=notes)
-        return Decision(action, prompt=new, reply=reply.message, notes=notes)
+            return Decision(invalid=str(invalid), prompt=new, reply=reply.message, notes=notes, parsed=parsed)
+        return Decision(action, prompt=new, reply=reply.message, notes=notes, parsed=parsed)
 
     async def _server_ignores_tools(self) -> bool:
         ask = getattr(self._model, "_ignores_tools", None)

@@ -162,7 +162,8 @@ class Tally:
 
     def _warnings(self, status: Status, scored: int) -> Iterator[str]:
         if any(self._steps.values()) and not self._steps["native"]:
-            yield "The policy never played a move of its own, so these figures say nothing of its skill."
+            who = "model" if self.spend.calls or self._steps["fallback"] else "policy"
+            yield f"The {who} never played a move of its own, so these figures say nothing of its skill."
         if gave_up := self._stops["invalid"]:
             yield (
                 f"{plural(gave_up, 'episode')} ended early for want of a usable action, with only the "
