@@ -13,8 +13,8 @@ from actors.engine.hooks import adapt
 from actors.engine.limits import Limits
 from actors.engine.plan import find_baseline
 from actors.engine.runtime import run_episodes
-from actors.envs.importing import describe_error
 from actors.runs.summary import plural
+from actors.usercode.importing import describe_error
 from protocol.chat import is_messages
 from protocol.errors import RunStopped
 from protocol.interfaces import Decision, EnvFactory, Environment, Policy, Prompt, Tasks, Turn, VettedTasks

@@ -9,12 +9,12 @@ from cyclopts import Parameter
 from actors.cli.options import Switch
 from actors.engine.plan import find_baseline
 from actors.envs.arguments import parse_pairs
-from actors.envs.importing import describe_error, import_reference, names_code
 from actors.models.batcher import BATCH_SIZE, BATCH_WAIT
 from actors.models.chat_model import ChatModel
 from actors.models.local import PREFIX, LocalModel
 from actors.policies.chat import ActionMode, ChatPolicy, Model
 from actors.policies.fallback import with_fallback
+from actors.usercode.importing import describe_error, import_reference, names_code
 from protocol.errors import ConfigError
 from protocol.interfaces import Environment, Policy
 

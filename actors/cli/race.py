@@ -17,13 +17,13 @@ from actors.cli.options import Switch
 from actors.cli.policy_options import ModelOptions, choose_policies
 from actors.cli.process import LogLevel, set_up_process, stdout_kept_clean, until_signalled
 from actors.cli.remote_options import RemoteOptions
-from actors.cli.run import _new_directory
+from actors.cli.run import new_directory
 from actors.cli.terminal import Exit, complain, inert, print_json, print_rows, say
 from actors.engine.plan import RunOptions
 from actors.engine.runtime import Runtime, block_on
 from actors.racing import Lane, Race, start_race
 from actors.runs.estimates import Estimate
-from actors.runs.summary import Summary, _share
+from actors.runs.summary import Summary, percent
 from protocol.errors import ConfigError
 
 _PROGRESS_SECONDS = 10
@@ -87,7 +87,7 @@ def race(
         if len(players) < 2:
             offered = f"; {loaded.name} has {', '.join(loaded.baselines)}" if loaded.baselines else ""
             raise ConfigError(f"a race needs two policies or more, as --policy A --policy B{offered}")
-        directory = out or _new_directory(f"race-{loaded.name}")
+        directory = out or new_directory(f"race-{loaded.name}")
         options = RunOptions(
             samples=samples, seed=seed, max_tasks=tasks, max_turns=max_turns, out=directory, resume=resume
         )
@@ -159,7 +159,7 @@ def _figures(summary: Summary, scores: Sequence[str]) -> dict[str, str | None]:
         **{f"score {name}": _mean(summary.scores.get(name), ".4g") for name in scores},
         "steps": f"{summary.steps:,}",
         **{
-            kind: _share(shares[kind]) if shares else None
+            kind: percent(shares[kind]) if shares else None
             for kind in ("native", "fallback", "guardrail", "invalid")
         },
     }

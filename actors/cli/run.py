@@ -118,7 +118,7 @@ def run(
         loaded = await loading.load(env, **await remote.keywords(env, out if resume else None))
         loaded = _isolated(loaded, isolate)
         name, player = choose_policy(loaded, policy, model)
-        directory = out or _new_directory(loaded.name)
+        directory = out or new_directory(loaded.name)
         options = RunOptions(
             samples=samples,
             seed=seed,
@@ -174,7 +174,7 @@ async def _follow(run: EpisodeStream, outcome: _Outcome) -> None:
         tasks.cancel_scope.cancel()
 
 
-def _new_directory(env_name: str) -> Path:
+def new_directory(env_name: str) -> Path:
     name = re.sub(r"\W+", "-", env_name.replace(".py", "")).strip("-")
     # The random part keeps apart the runs of a sweep, which start in the same second.
     return Path("runs", f"{name:.80}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")

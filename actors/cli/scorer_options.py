@@ -7,13 +7,13 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from actors.envs.arguments import parse_pairs
-from actors.envs.importing import import_reference, names_code
 from actors.models.chat_model import ChatModel
 from actors.runs.settings import describe
 from actors.scorers.hooks import call_hook, prepare_run, task_check
 from actors.scorers.judge import DEFAULT_LIMIT, Judge, for_the_judge
 from actors.scorers.matchers import MATCHERS, Matcher
 from actors.scorers.rubric import Rubric
+from actors.usercode.importing import import_reference, names_code
 from protocol.errors import ConfigError
 from protocol.interfaces import Scorer
 from protocol.records import Episode

@@ -17,8 +17,8 @@ from actors.cli.process import LogLevel, set_up_process, until_signalled
 from actors.cli.terminal import Exit, say
 from actors.engine.runtime import Runtime, block_on
 from actors.envs.arguments import Typed, parse_pairs
-from actors.envs.importing import names_code
 from actors.service import MISSING_EXTRA, create_service
+from actors.usercode.importing import names_code
 from protocol.errors import ConfigError
 from protocol.interfaces import Policy
 

@@ -13,10 +13,10 @@ from typing import Any
 from actors.envs import datasets, freesolo
 from actors.envs.arguments import fit_arguments
 from actors.envs.built_in import BUILT_IN, built_in_loader
-from actors.envs.importing import describe_error, import_reference, names_code, names_module
 from actors.envs.remote.github import GitHub, fetch, known_commit
 from actors.envs.remote.references import ENTRY_FILE, Reference, parse_reference
 from actors.threads import on_a_thread
+from actors.usercode.importing import describe_error, import_reference, names_code, names_module
 from protocol.errors import ActorsError, ConfigError
 from protocol.interfaces import Environment
 from protocol.records import Task

@@ -7,7 +7,7 @@ import sys
 from types import FunctionType
 from typing import Any
 
-from actors.envs.importing import import_reference
+from actors.usercode.importing import import_reference
 
 try:
     from cloudpickle import Pickler

@@ -80,7 +80,7 @@ class Summary:
         for stage, failures in self.failures.items():
             yield f"failed in {stage}", f"{failures.count:,}, such as {failures.example}"
         if self.steps:
-            shares = ", ".join(f"{_share(share)} {kind}" for kind, share in self.step_shares.items())
+            shares = ", ".join(f"{percent(share)} {kind}" for kind, share in self.step_shares.items())
             yield "steps", f"{self.steps:,}: {shares}"
         if self.spend.calls:
             yield from _spend_rows(self.spend)
@@ -116,7 +116,7 @@ def _counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
-def _share(share: float) -> str:
+def percent(share: float) -> str:
     """Never rounds a few to none, or most to all."""
     if share in (0, 1):
         return f"{share:.0%}"

@@ -13,12 +13,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from actors.envs.neighbours import OUR_PACKAGES, builtins_for
+from actors.usercode.neighbours import OUR_PACKAGES, builtins_for
 from protocol.errors import ConfigError, explain
 
 _REFERENCE = re.compile(r"(?P<place>.+?)(?::(?P<name>[^\W\d][\w.]*))?")
 _IMPORTS_PROTOCOL = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*(?:from|import) +protocol\b", re.MULTILINE)
-_PRIVATE_PREFIX = re.compile(r"actors\.envs\.neighbours\.[0-9a-f]+\.")
+_PRIVATE_PREFIX = re.compile(r"actors\.usercode\.neighbours\.[0-9a-f]+\.")
 _IMPORTING: dict[str, threading.RLock] = {}  # A second load of a file must not get its half-made module.
 
 

@@ -1,0 +1,1 @@
+"""Importing users' files, each with its own neighbours."""
