@@ -61,3 +61,13 @@ $(CACHE)/llama/bin/llama-server:
 	else \
 		echo "The heavy tests need llama-server, or micromamba to install it; put either on PATH." >&2; exit 1; \
 	fi
+
+.PHONY: peers
+peers: $(CACHE)/peers/verifiers $(CACHE)/peers/inspect
+
+PEER_PYTHON ?= python3.12
+PEER_verifiers := verifiers==0.4.0 aiohttp
+PEER_inspect := inspect-ai==0.3.298 openai
+
+$(CACHE)/peers/%:
+	$(PEER_PYTHON) -m venv $@ && $@/bin/python -m pip install --quiet $(PEER_$*) || { rm -rf $@; exit 1; }

@@ -1,17 +1,15 @@
 """The engine's own threads. They are daemons, so one that is stuck never keeps the process from exiting."""
 
-import asyncio
 import contextvars
 import queue
 import sys
 import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-import anyio
-import anyio.lowlevel
+from actors.loop import Flag, Loop
 
 T = TypeVar("T")
 
@@ -21,7 +19,7 @@ class _Job:
     function: Callable[..., Any]
     args: tuple[Any, ...]
     context: contextvars.Context
-    done: anyio.Event = field(default_factory=anyio.Event)
+    done: Flag
     result: Any = None
     error: BaseException | None = None
 
@@ -29,14 +27,14 @@ class _Job:
 class Thread:
     """Makes its calls one after another. A thread cannot be killed, so a cancelled call runs on unheeded."""
 
-    def __init__(self, call_on_loop: Callable[[Callable[[], None]], object]) -> None:
+    def __init__(self, loop: Loop) -> None:
         self.abandoned = False
-        self._call_on_loop = call_on_loop
+        self._loop = loop
         self._jobs = queue.SimpleQueue[_Job | None]()
         threading.Thread(target=self._work, name="episode-actors", daemon=True).start()
 
     async def call(self, function: Callable[..., T], *args: Any) -> T:
-        job = _Job(function, args, _context_for_a_thread())
+        job = _Job(function, args, _context_for_a_thread(), self._loop.new_flag())
         self._jobs.put(job)
         try:
             await job.done.wait()
@@ -52,7 +50,7 @@ class Thread:
 
     def post(self, function: Callable[[], object]) -> None:
         """A call that nobody waits for."""
-        self._jobs.put(_Job(function, (), contextvars.Context()))
+        self._jobs.put(_Job(function, (), contextvars.Context(), self._loop.new_flag()))
 
     def retire(self) -> None:
         """The thread ends once it has made the calls that it was given."""
@@ -65,7 +63,7 @@ class Thread:
             except BaseException as error:
                 job.error = error
             with suppress(RuntimeError):  # The loop may be gone by the time a stuck call returns.
-                self._call_on_loop(job.done.set)
+                self._loop.call_from_thread(job.done.set)
             del job
 
 
@@ -73,13 +71,11 @@ class Threads:
     """A pool with no size of its own: the stages' limits bound how many threads are in use."""
 
     def __init__(self) -> None:
-        loop: Any = anyio.lowlevel.current_token().native_token
-        on_asyncio = isinstance(loop, asyncio.AbstractEventLoop)
-        self.call_on_loop = loop.call_soon_threadsafe if on_asyncio else loop.run_sync_soon
+        self.loop = Loop()
         self._idle: list[Thread] = []
 
     def borrow(self) -> Thread:
-        return self._idle.pop() if self._idle else Thread(self.call_on_loop)
+        return self._idle.pop() if self._idle else Thread(self.loop)
 
     def give_back(self, thread: Thread) -> None:
         if thread.abandoned:

@@ -1,6 +1,6 @@
-"""The chat workload, played by the engine or by a bare aiohttp loop: 8 turns of 200 characters each way.
+"""The chat workload, played by the engine or by a bare aiohttp loop.
 
-python -m bench.chat engine|bare BASE_URL EPISODES IN_FLIGHT
+python -m bench.chat engine|unjournalled|bare BASE_URL EPISODES IN_FLIGHT
 """
 
 import asyncio
@@ -8,6 +8,7 @@ import json
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,35 +17,37 @@ import orjson
 
 from actors import ChatModel, ChatPolicy, Limits, Step, Task, run_episodes
 from actors.engine.runtime import block_on
-from bench.harness import allow_many_sockets
+from bench.harness import allow_many_sockets, in_fresh_process, require
+from bench.standin import statistics
+from bench.workload import TURNS, USER
 
-TURNS = 8
-USER = ("The environment has looked at your move, and here is what it has to tell you. " * 3)[:200]
+IN_FLIGHT = 64
 
 
 class Chat:
     """Pays 1 for each reply that has any text."""
 
     def __init__(self, task: Task) -> None:
-        self._turns = 0
+        self._left: int = task.input or TURNS
 
     async def reset(self) -> list[dict[str, str]]:
         return [{"role": "user", "content": USER}]
 
     async def step(self, reply: dict[str, Any]) -> Step[list[dict[str, str]]]:
-        self._turns += 1
-        done = self._turns == TURNS
+        self._left -= 1
+        done = not self._left
         new = [] if done else [{"role": "user", "content": USER}]
         return Step(new, reward=float(bool(reply["content"])), terminated=done)
 
 
-async def engine(base_url: str, episodes: int, in_flight: int, out: Path) -> float:
+async def engine(base_url: str, episodes: int, in_flight: int, out: Path, journal: bool = True) -> float:
     result = await run_episodes(
         (Task(str(number)) for number in range(episodes)),
         env=Chat,
         policy=ChatPolicy(ChatModel("stand-in", base_url=base_url)),
         limits=Limits(episodes=in_flight, policy=in_flight),
         out=out,
+        journal=journal,
     )
     return result.summary.reward.mean * result.summary.scored if result.summary.reward else 0
 
@@ -74,7 +77,7 @@ async def bare(base_url: str, episodes: int, in_flight: int, out: Path) -> float
 
 
 async def measure(contender: str, base_url: str, episodes: int, in_flight: int) -> dict[str, float]:
-    play = {"engine": engine, "bare": bare}[contender]
+    play = {"engine": engine, "unjournalled": partial(engine, journal=False), "bare": bare}[contender]
     with tempfile.TemporaryDirectory() as warm_up, tempfile.TemporaryDirectory() as out:
         await play(base_url, 1, 1, Path(warm_up))  # So that lazy imports are not on the clock.
         began, cpu_before = time.perf_counter(), time.process_time()
@@ -84,6 +87,19 @@ async def measure(contender: str, base_url: str, episodes: int, in_flight: int) 
             "cpu": time.process_time() - cpu_before,
             "reward": reward,
         }
+
+
+def microseconds_per_call(
+    url: str, episodes: int, *command: str, python: str | Path = sys.executable
+) -> float:
+    """The CPU of one contender's process. The server's count and the rewards show that it did the work."""
+    before = statistics(url)
+    measured = in_fresh_process(*command, url, episodes, IN_FLIGHT, python=python)
+    after = statistics(url)
+    calls = after["calls"] - before["calls"] - TURNS  # One episode warms up.
+    require(calls == measured["reward"] == episodes * TURNS, f"{command} made {calls} calls: {measured}")
+    require(after["cpu"] - before["cpu"] < 0.7 * measured["seconds"], "the stand-in was nearly the limit")
+    return float(measured["cpu"] / calls * 1e6)
 
 
 if __name__ == "__main__":

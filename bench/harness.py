@@ -1,6 +1,7 @@
 """What scenarios share: running a contender in a fresh process, repeating, and reporting."""
 
 import json
+import os
 import resource
 import statistics
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
+CACHE = Path(os.environ.get("EPISODES_TEST_CACHE", Path.home() / ".cache" / "episode-actors"))
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Figure:
     unit: str = ""
     at_most: float | None = None
     at_least: float | None = None
+    chart: str | None = None
+    """The title of a chart that it shares with other figures."""
 
     @property
     def median(self) -> float:
@@ -33,16 +37,16 @@ class Figure:
         return not too_high and (self.at_least is None or self.median >= self.at_least)
 
     def __str__(self) -> str:
-        text = f"{self.name:<58} {_number(self.median):>8} {self.unit}"
+        text = f"{self.name:<58} {number(self.median):>8} {self.unit}"
         if len(self.values) > 1:
-            text += f"  ({_number(min(self.values))} to {_number(max(self.values))})"
+            text += f"  ({number(min(self.values))} to {number(max(self.values))})"
         for bound, words in ((self.at_most, "at most"), (self.at_least, "at least")):
             if bound is not None:
                 text += f"  target {words} {bound:g}: {'met' if self.met else 'MISSED'}"
         return text
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 

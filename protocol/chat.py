@@ -1,4 +1,8 @@
-"""Chat messages, and the record of one model call."""
+"""Chat messages, and the record of one model call.
+
+These are made and written for every call, so they are neither frozen, which makes a dataclass several
+times slower to build, nor slotted, which makes orjson twice as slow to write one.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeGuard
@@ -8,10 +12,15 @@ Message = dict[str, Any]
 
 
 def is_messages(value: object) -> TypeGuard[list[Message]]:
-    return isinstance(value, list) and all(isinstance(item, dict) and "role" in item for item in value)
+    if not isinstance(value, list):
+        return False
+    for item in value:  # noqa: SIM110 - a generator costs four times as much, and this is asked every turn.
+        if not isinstance(item, dict) or "role" not in item:
+            return False
+    return True
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Usage:
     """Token counts as the server reported them. None is unknown, which is not zero."""
 
@@ -21,7 +30,7 @@ class Usage:
     reasoning_tokens: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Attempt:
     """One HTTP request of a model call. `status` is None when no reply came."""
 
@@ -31,7 +40,7 @@ class Attempt:
     error: str | None = None
 
 
-@dataclass(slots=True)
+@dataclass
 class ModelCall:
     """The account of one model call. Its messages are in the step, so that each is stored once."""
 
@@ -93,7 +102,7 @@ class TokenChain:
         return prompt
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class ToolCall:
     """A structured call in a reply. `arguments` is None when they were not a JSON object."""
 
@@ -102,7 +111,7 @@ class ToolCall:
     arguments: dict[str, Any] | None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Reply:
     """What a model answered, with its reasoning kept apart in `call.reasoning`."""
 

@@ -66,7 +66,7 @@ class Seat:
     rng: Random | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Turn:
     """What a policy decides from: the latest observation, and the record of the steps before it."""
 
@@ -110,7 +110,7 @@ class Turn:
         return seat.rng
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Decision:
     """An action with an account of how it was chosen. A policy may also return the bare action."""
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Set
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import PurePath
@@ -23,14 +24,16 @@ _ORJSON_DEPTH = 254
 def dumps(value: Any) -> bytes:
     """Strict JSON that any reader accepts. NaN and infinity become null. Raises TypeError."""
     try:
-        return orjson.dumps(value, _stand_in, _OPTIONS)
+        return orjson.dumps(value, _stand_in, orjson.OPT_SERIALIZE_NUMPY)
     except TypeError:
+        with suppress(TypeError):  # Allowing keys that are not text slows every dict, so it comes second.
+            return orjson.dumps(value, _stand_in, _OPTIONS)
         return orjson.dumps(_mended(value, 0), _stand_in, _OPTIONS)
 
 
 def plain(value: Any, what: str) -> Any:
     """A copy of `value` as it will read back from a record, safe from whatever its owner does next."""
-    if value is None or type(value) is bool:
+    if value is None or type(value) is bool or (type(value) is int and -(2**63) <= value < 2**63):
         return value
     try:
         encoded = dumps(value)

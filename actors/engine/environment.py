@@ -1,6 +1,5 @@
 """The environment actor: one task that owns one environment and plays one episode."""
 
-import copy
 import logging
 import math
 import time
@@ -16,7 +15,6 @@ from actors.engine.contracts import as_decision, record_step
 from actors.engine.crew import Crew
 from actors.engine.handle import EnvHandle
 from actors.engine.hooks import contain, failure_of, is_retriable
-from actors.engine.stages import Request
 from actors.engine.tasks import Drawn, derive_seed
 from protocol.chat import TokenChain
 from protocol.errors import InvalidAction, explain
@@ -94,13 +92,13 @@ class EnvironmentActor:
                 return TimeoutError("the episode's time budget ran out before reset() returned")
             return self._crew.stages.env.timed_out()
         finally:
-            await self._close(env)
+            if env.needs_closing:
+                await self._close(env)
 
     async def _loop(self, env: EnvHandle, deadline: anyio.CancelScope) -> str:
         """Plays to the end, and says what the end was."""
         crew, plan, site, steps = self._crew, self._crew.plan, self._site, self._steps
-        # Each episode gets its own copy, or one sample's environment could change another's task.
-        task = copy.deepcopy(self._drawn.task)
+        task = self._drawn.task_to_play()
         observation = await self._call_env(deadline, env.open, plan.env.factory, task)
         self._initial, self._has_begun = plain(observation, "the observation"), True
         seat = Seat(task.id, self._sample, derive_seed(plan.seed, task.id, self._sample), plan.env.prompt)
@@ -115,7 +113,7 @@ class EnvironmentActor:
             site.advance(len(steps) + 1)
             started = time.time()
             turn = Turn(observation, tuple(steps), seat)
-            answer = await crew.stages.policy.ask(Request(crew.policy, turn, site, crew.meters["policy"]))
+            answer = await crew.stages.policy.ask(crew.policy, turn, site, crew.meters["policy"])
             action, decision = as_decision(answer)
             if decision.stop is not None:
                 site.notes += decision.notes
@@ -149,7 +147,8 @@ class EnvironmentActor:
     ) -> Any:
         stage, meter, site = self._crew.stages.env, self._crew.meters["env"], self._site
         site.stage = "env"
-        await stage.slots.acquire(meter)
+        if not stage.slots.try_acquire(meter):
+            await stage.slots.acquire(meter)
         began = stage.begin(deadline, site)
         try:
             return await call(*args)

@@ -47,6 +47,10 @@ class EnvHandle:
         self.step = self._method("step")
         return await self._method("reset")()
 
+    @property
+    def needs_closing(self) -> bool:
+        return self._thread is not None or hasattr(self._env, "close")
+
     async def close(self) -> None:
         def close_if_plain() -> Any:
             close = getattr(self._env, "close", None)

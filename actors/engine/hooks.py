@@ -6,6 +6,7 @@ import inspect
 import math
 import traceback
 from collections.abc import Awaitable, Callable
+from types import FunctionType
 from typing import Any
 
 import anyio
@@ -32,6 +33,9 @@ def adapt(hook: Callable[..., Any], on_thread: AsyncHook) -> AsyncHook:
 
 
 def is_async(hook: object) -> bool:
+    function = getattr(hook, "__func__", hook)
+    if type(function) is FunctionType and not function.__dict__:  # The usual case, asked for every episode.
+        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
     while isinstance(hook, functools.partial):
         hook = hook.func
     if inspect.isroutine(hook):

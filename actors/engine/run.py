@@ -166,7 +166,7 @@ class Run:
         self.admission.settled()
         self._recorder.submit(episode)
         self._settled += 1
-        where: dict[str, Any] = {"run": self.id, "episode": f"{episode.task_id}#{episode.sample}"}
+        where: dict[str, Any] = {"run": self._crew.run_id, "episode": f"{episode.task_id}#{episode.sample}"}
         if (error := episode.error) is None:
             log(
                 logging.DEBUG,

@@ -120,7 +120,7 @@ class Runtime:
         with anyio.CancelScope(shield=True):
             async with anyio.create_task_group() as actors:
                 stages = Stages(self.limits, actors)
-                loop_watch = LoopWatch(stages.threads.call_on_loop, self.limits.block_warning)
+                loop_watch = LoopWatch(stages.threads.loop.call_from_thread, self.limits.block_warning)
                 self._open = stages, actors
                 task_status.started()
                 await self._closing.wait()

@@ -9,7 +9,6 @@ from actors.engine.account import GROUP_SCORING, SCORING, Account
 from actors.engine.contracts import with_verdict
 from actors.engine.crew import Crew
 from actors.engine.hooks import AsyncHook, failure_of, is_retriable
-from actors.engine.stages import Request
 from protocol.errors import ContractError
 from protocol.records import Episode, Failure, stop_for
 
@@ -18,9 +17,10 @@ async def score_episode(crew: Crew, episode: Episode, site: Account) -> Episode:
     """`episode` with its reward, or else with its scorer's failure."""
     site.replays = True
     site.advance(SCORING)
+    if crew.scorer is None:  # Adding up needs no actor, no deadline and no second try.
+        return _as_played(episode, reward=math.fsum([step.reward for step in episode.steps]))
     episode = _as_played(episode)
-    scorer = crew.scorer or _sum_of_rewards
-    [scored] = await _score(crew, scorer, episode, site, [episode], lambda verdict: [verdict])
+    [scored] = await _score(crew, crew.scorer, episode, site, [episode], lambda verdict: [verdict])
     return scored
 
 
@@ -53,7 +53,7 @@ async def _score(
     site.loose_calls += site.take_calls()
     while True:
         try:
-            answer = await crew.stages.scorer.ask(Request(scorer, subject, site, crew.meters["scorer"]))
+            answer = await crew.stages.scorer.ask(scorer, subject, site, crew.meters["scorer"])
             episodes = [_judged(*pair) for pair in zip(episodes, one_each(answer), strict=True)]
             break
         except Exception as error:
@@ -74,7 +74,7 @@ def _judged(episode: Episode, verdict: Any) -> Episode:
     return with_verdict(episode, verdict)
 
 
-def _as_played(episode: Episode) -> Episode:
+def _as_played(episode: Episode, reward: float | None = None) -> Episode:
     """An episode as play left it, with the environment's own word on success."""
     assert episode.ending is not None
     stepped = (step for step in reversed(episode.steps) if step.invalid is None)
@@ -82,13 +82,9 @@ def _as_played(episode: Episode) -> Episode:
     return replace(
         episode,
         stop=stop_for(episode.ending),
-        reward=None,
+        reward=reward,
         success=bool(claim) if claim in (True, False) else None,
         scores={},
         explanation=None,
         error=None,
     )
-
-
-async def _sum_of_rewards(episode: Episode) -> float:
-    return math.fsum(step.reward for step in episode.steps)

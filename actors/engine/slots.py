@@ -3,8 +3,7 @@
 from collections import OrderedDict
 from time import perf_counter
 
-import anyio
-
+from actors.loop import Flag, Loop
 from actors.runs.pace import Meter
 
 
@@ -18,15 +17,22 @@ class Slots:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.free = limit
-        self._turns: OrderedDict[Meter, OrderedDict[anyio.Event, int]] = OrderedDict()
+        self._new_flag = Loop().new_flag
+        self._turns: OrderedDict[Meter, OrderedDict[Flag, int]] = OrderedDict()
+
+    def try_acquire(self, meter: Meter, count: int = 1) -> bool:
+        """What `acquire` does if it need not wait, without the cost of a coroutine."""
+        if count > self.free or self._turns:
+            return False
+        self._grant(meter, count)
+        return True
 
     async def acquire(self, meter: Meter, count: int = 1) -> None:
         """Takes all `count` slots or, if cancelled, none. It does not yield unless it has to wait."""
-        if count <= self.free and not self._turns:
-            self._grant(meter, count)
+        if self.try_acquire(meter, count):
             return
 
-        granted = anyio.Event()
+        granted = self._new_flag()
         claims = self._turns.setdefault(meter, OrderedDict())
         claims[granted] = count
         meter.queued += count

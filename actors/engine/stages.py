@@ -2,7 +2,7 @@
 
 import contextvars
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +12,7 @@ from anyio.abc import TaskGroup
 from actors.engine.hooks import AsyncHook, contain
 from actors.engine.limits import Limits
 from actors.engine.slots import Slots
+from actors.loop import Flag, Loop
 from actors.runs.pace import Meter
 from actors.threads import Threads
 from protocol.interfaces import Turn
@@ -28,12 +29,13 @@ class Stage:
         self.name = name
         self.slots = Slots(limit)
         self._timeout = timeout
+        self._now = Loop().now
         self._deadlines: dict[anyio.CancelScope, tuple[float, Site]] = {}
         tasks.start_soon(self._watch, name=f"{name} watchdog")
 
     def begin(self, scope: anyio.CancelScope, site: Site) -> float:
         """Starts the clock on a call that holds a slot. `scope` is cancelled if time runs out."""
-        self._deadlines[scope] = anyio.current_time() + self._timeout, site
+        self._deadlines[scope] = self._now() + self._timeout, site
         return perf_counter()
 
     def end(self, scope: anyio.CancelScope, meter: Meter, began: float) -> None:
@@ -43,7 +45,7 @@ class Stage:
 
     def calls(self) -> list[tuple[Site, float]]:
         """The calls under way and their ages, oldest first."""
-        now = anyio.current_time()
+        now = self._now()
         return [(site, now - deadline + self._timeout) for deadline, site in self._deadlines.values()]
 
     def timed_out(self) -> TimeoutError:
@@ -60,7 +62,7 @@ class Stage:
                 await anyio.sleep(self._timeout)
                 continue
             scope, (deadline, _) = next(iter(self._deadlines.items()))
-            if deadline > anyio.current_time():
+            if deadline > self._now():
                 await anyio.sleep_until(deadline)
             else:
                 del self._deadlines[scope]
@@ -75,8 +77,10 @@ class Request(Generic[SubjectT]):
     subject: SubjectT
     site: Site
     meter: Meter
-    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
-    answered: anyio.Event = field(default_factory=anyio.Event)
+    answered: Flag
+    scope: anyio.CancelScope | None = None
+    """The scope of the actor that is serving it."""
+    withdrawn: bool = False
     answer: Any = None
     error: Exception | None = None
 
@@ -93,22 +97,28 @@ class ActorStage(Stage, Generic[SubjectT]):
         self._send, self._inbox = anyio.create_memory_object_stream[Request[SubjectT]](limit)
         self._grace = grace
         self._tasks = tasks
-        self._actors = 0
+        self._new_flag = Loop().new_flag
+        self._idle: list[Flag] = []
         self._context = contextvars.copy_context()
 
-    async def ask(self, request: Request[SubjectT]) -> Any:
+    async def ask(self, hook: AsyncHook, subject: SubjectT, site: Site, meter: Meter) -> Any:
         """Returns or raises what the hook did. Cancelling this cancels the hook's call too."""
-        request.site.stage = self.name
-        await self.slots.acquire(request.meter)
+        site.stage = self.name
+        if not self.slots.try_acquire(meter):
+            await self.slots.acquire(meter)
+        request = Request(hook, subject, site, meter, self._new_flag())
         self._send.send_nowait(request)
-        if self._actors < self.slots.limit - self.slots.free:
-            self._actors += 1
+        if self._idle:
+            self._idle.pop().set()
+        else:
             # An actor outlives the run that first needed it, so it must not inherit that run's context.
             self._context.run(lambda: self._tasks.start_soon(self._serve, name=f"{self.name} actor"))
         try:
             await request.answered.wait()
         except BaseException:
-            request.scope.cancel()
+            request.withdrawn = True
+            if request.scope is not None:
+                request.scope.cancel()
             with anyio.move_on_after(self._grace, shield=True):
                 await request.answered.wait()
             raise
@@ -121,29 +131,41 @@ class ActorStage(Stage, Generic[SubjectT]):
         self._inbox.close()
 
     async def _serve(self) -> None:
-        while True:
-            try:
-                request = self._inbox.receive_nowait()
-            except anyio.WouldBlock:
-                request = await self._inbox.receive()
-            await self._answer(request)
-            del request  # An idle actor must not keep its last episode alive.
+        """Each time it is woken, one request is in the channel for it.
 
-    async def _answer(self, request: Request[SubjectT]) -> None:
-        site = request.site
-        token = current_site.set(site)
-        began = self.begin(request.scope, site)
-        with request.scope as scope:
-            try:
-                if not scope.cancel_called:
-                    request.answer = await request.hook(request.subject)
-            except BaseException as error:
-                request.error = contain(error)
-        if scope.cancelled_caught:  # If the sender cancelled it instead, nobody reads this.
-            request.error = self.timed_out()
+        A scope serves one request after another until it is cancelled, since making one costs as much as
+        all the rest of this loop.
+        """
+        while True:
+            with anyio.CancelScope() as scope:
+                while True:
+                    request = self._inbox.receive_nowait()
+                    request.scope = scope
+                    current_site.set(request.site)
+                    began = self.begin(scope, request.site)
+                    try:
+                        if not request.withdrawn:
+                            request.answer = await request.hook(request.subject)
+                    except BaseException as error:
+                        request.error = contain(error)
+                    if scope.cancel_called:
+                        break
+                    woken = self._finish(request, scope, began)
+                    del request  # An idle actor must not keep its last episode alive.
+                    await woken.wait()
+            if scope.cancelled_caught:  # If the sender cancelled it instead, nobody reads this.
+                request.error = self.timed_out()
+            woken = self._finish(request, scope, began)
+            del request
+            await woken.wait()
+
+    def _finish(self, request: Request[SubjectT], scope: anyio.CancelScope, began: float) -> Flag:
+        request.scope = None
+        current_site.set(None)
         self.end(scope, request.meter, began)
-        current_site.reset(token)
         request.answered.set()
+        self._idle.append(woken := self._new_flag())
+        return woken
 
 
 class Stages:

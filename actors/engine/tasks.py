@@ -3,7 +3,9 @@
 import hashlib
 from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from contextlib import closing
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from typing import Any
 
 import anyio.lowlevel
 
@@ -24,6 +26,13 @@ class Drawn:
     task: Task
     record: Task
 
+    def task_to_play(self) -> Task:
+        """A copy for each episode, or one sample's environment could change another's task."""
+        task = self.task
+        return Task(
+            task.id, deepcopy(task.input), deepcopy(task.target), deepcopy(dict(task.metadata)), task.seed
+        )
+
 
 def derive_seed(*parts: object) -> int:
     """31 bits, which every library's seed argument accepts. Python's own `hash` differs between processes."""
@@ -43,12 +52,12 @@ def count_tasks(plan: Plan) -> int | None:
 
 
 async def draw_tasks(plan: Plan) -> AsyncGenerator[Drawn]:
-    source = aiter(plan.tasks) if isinstance(plan.tasks, AsyncIterable) else iter(plan.tasks)
-    index = 0
+    source: Any = aiter(plan.tasks) if isinstance(plan.tasks, AsyncIterable) else iter(plan.tasks)
+    is_async, index = isinstance(plan.tasks, AsyncIterable), 0
     with closing(Ledger()) as seen:
         while index != plan.max_tasks:
             try:
-                task = await anext(source) if isinstance(source, AsyncIterable) else next(source)
+                task = await anext(source) if is_async else next(source)
             except (StopIteration, StopAsyncIteration):
                 return
             drawn = _vet(index, task, plan.seed)

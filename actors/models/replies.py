@@ -48,8 +48,9 @@ def field_of(value: Any, *path: str) -> Any:
 
 
 def count_at(value: Any, *path: str) -> int | None:
-    found = field_of(value, *path)
-    return found if type(found) is int and 0 <= found < 2**40 else None
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value if type(value) is int and 0 <= value < 2**40 else None
 
 
 def split_reasoning(text: str) -> tuple[str, str]:

@@ -37,6 +37,12 @@ def game_messages(system: str, steps: Sequence[StepRecord], new: list[Message]) 
 def chat_messages(turn: Turn, window: int | None) -> list[Message]:
     """A chat's opening states its task, so a window keeps it. With no history, only its system part stays."""
     history, played = turn.history, len(turn.history)
+    if window is None:  # Added to, not built again, or a long episode would take quadratic time.
+        known, messages = turn.memory.get(chat_messages) or (0, list(turn.initial))
+        for step in history[known:]:
+            messages += _exchange(step)
+        turn.memory[chat_messages] = played, messages
+        return list(messages)
     # Failed tries at this turn lie outside the window, or they would push out what is to be answered.
     while played and history[played - 1].invalid is not None:
         played -= 1

@@ -3,16 +3,15 @@
 import copy
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 
 from actors.runs.estimates import ONE, ClusteredMean, pass_at, scaled
 from actors.runs.pace import Pace
 from actors.runs.summary import Spend, StageFailures, Status, Summary, plural
-from protocol.chat import ModelCall, Usage
+from protocol.chat import ModelCall
 from protocol.records import Episode
 
 MAX_NAMES = 200  # Of scores, endings and notes: a name made up for each episode must not fill the memory.
-_TOKEN_KINDS = tuple(kind.name for kind in fields(Usage))
 _TOO_MANY_REQUESTS = (429, 498, 503, 529)
 
 
@@ -108,8 +107,8 @@ class Tally:
             if call.usage is None:
                 spend.calls_without_usage += 1
                 continue
-            for kind in _TOKEN_KINDS:
-                if (tokens := getattr(call.usage, kind)) is not None:
+            for kind, tokens in vars(call.usage).items():
+                if tokens is not None:
                     setattr(spend, kind, (getattr(spend, kind) or 0) + tokens)
 
     def summary(self, status: Status, pace: Pace | None) -> Summary:

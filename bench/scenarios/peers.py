@@ -1,0 +1,58 @@
+"""CPU per model call, and the time to start, against verifiers and Inspect. Run `make peers` first."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from bench.chat import microseconds_per_call
+from bench.harness import CACHE, ROOT, Figure, interleaved, ratios, require
+from bench.standin import stand_in
+
+ON_REQUEST = True
+PEERS = {name: CACHE / "peers" / name.lower() / "bin" / "python" for name in ("verifiers", "Inspect")}
+_CHART = "CPU per model call"
+
+
+def run(repeats: int) -> Iterator[Figure]:
+    require(
+        all(python.exists() for python in PEERS.values()), "the peers are not installed; run `make peers`"
+    )
+    with stand_in(0) as url:
+        contenders = {
+            "bare aiohttp loop": partial(microseconds_per_call, url, 2_000, "bench.chat", "bare"),
+            "episode-actors": partial(microseconds_per_call, url, 2_000, "bench.chat", "engine"),
+        }
+        for name, python in PEERS.items():
+            module = f"bench.peers.on_{name.lower()}"
+            contenders[name] = partial(microseconds_per_call, url, 128, module, python=python)
+        cpu = interleaved(contenders, repeats)
+    for name, values in cpu.items():
+        yield Figure(name, values, "µs", chart=_CHART)
+    for name in PEERS:
+        yield Figure(f"{name} / episode-actors", ratios(cpu[name], cpu["episode-actors"]), "x", at_least=20)
+
+    quiet_import = "from bench.peers import keep_to_this_machine as k; home = k(); import inspect_ai"
+    starts = {
+        "import inspect_ai": partial(_seconds, PEERS["Inspect"], "-c", quiet_import),
+        "import actors": partial(_seconds, sys.executable, "-c", "import actors"),
+        "episodes --help": partial(_seconds, sys.executable, "-m", "actors", "--help"),
+    }
+    seconds = interleaved(starts, repeats)
+    for name, values in seconds.items():
+        yield Figure(name, values, "s")
+    for name in ("import actors", "episodes --help"):
+        yield Figure(
+            f"{name} / import inspect_ai",
+            ratios(seconds[name], seconds["import inspect_ai"]),
+            "x",
+            at_most=0.2,
+        )
+
+
+def _seconds(*command: str | Path) -> float:
+    began = time.perf_counter()
+    subprocess.run(command, cwd=ROOT, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - began
