@@ -77,7 +77,7 @@ async def bare(base_url: str, episodes: int, in_flight: int, out: Path) -> float
 
 
 async def measure(contender: str, base_url: str, episodes: int, in_flight: int) -> dict[str, float]:
-    play = {"engine": engine, "unjournalled": partial(engine, journal=False), "bare": bare}[contender]
+    play = bare if contender == "bare" else partial(engine, journal=contender == "engine")
     with tempfile.TemporaryDirectory() as warm_up, tempfile.TemporaryDirectory() as out:
         await play(base_url, 1, 1, Path(warm_up))  # So that lazy imports are not on the clock.
         began, cpu_before = time.perf_counter(), time.process_time()

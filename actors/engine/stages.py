@@ -140,9 +140,9 @@ class ActorStage(Stage, Generic[SubjectT]):
             with anyio.CancelScope() as scope:
                 while True:
                     request = self._inbox.receive_nowait()
-                    request.scope = scope
-                    current_site.set(request.site)
-                    began = self.begin(scope, request.site)
+                    request.scope, site = scope, request.site
+                    current_site.set(site)
+                    began = self.begin(scope, site)
                     try:
                         if not request.withdrawn:
                             request.answer = await request.hook(request.subject)
@@ -151,12 +151,12 @@ class ActorStage(Stage, Generic[SubjectT]):
                     if scope.cancel_called:
                         break
                     woken = self._finish(request, scope, began)
-                    del request  # An idle actor must not keep its last episode alive.
+                    del request, site  # An idle actor must not keep its last episode alive.
                     await woken.wait()
             if scope.cancelled_caught:  # If the sender cancelled it instead, nobody reads this.
                 request.error = self.timed_out()
             woken = self._finish(request, scope, began)
-            del request
+            del request, site
             await woken.wait()
 
     def _finish(self, request: Request[SubjectT], scope: anyio.CancelScope, began: float) -> Flag:
