@@ -38,6 +38,8 @@ class Attempt:
     seconds: float
     status: int | None
     error: str | None = None
+    endpoint: str | None = None
+    """Where it went, if the model has several endpoints."""
 
 
 @dataclass
@@ -47,6 +49,8 @@ class ModelCall:
     model: str
     stage: str | None = None
     attempts: list[Attempt] = field(default_factory=list)
+    held: float = 0.0
+    """Seconds spent waiting for an endpoint's adapted limit, ceiling or rates."""
     dropped: tuple[str, ...] = ()
     """Parameters that the endpoint refused, and that this call therefore went without."""
     finish_reason: str | None = None

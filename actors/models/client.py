@@ -1,8 +1,9 @@
-"""One endpoint's calls: sending, reading, retrying, and learning what the endpoint refuses."""
+"""One model's calls: sending, reading, retrying, and learning what its endpoints refuse."""
 
 import logging
 import random
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,8 +12,11 @@ from anyio import Event, sleep
 from actors.models import anthropic, openai
 from actors.models.endpoint import Endpoint
 from actors.models.faults import Fault, diagnose, error_in, requested_wait
+from actors.models.gate import Gate
+from actors.models.pacing import Quota, TokenGuess
 from actors.models.replies import Incomplete, field_of, make_reply, parse_body
-from actors.models.transport import NoResponse, OutOfDescriptors, Response, Route, Transport
+from actors.models.routing import Replica, Router
+from actors.models.transport import NoResponse, OutOfDescriptors, Response, Route, TimedOut, Transport
 from protocol.chat import Attempt, ModelCall, Reply
 from protocol.errors import ContextOverflow, FatalModelError, ModelError
 from protocol.logs import log
@@ -27,15 +31,25 @@ _jitter = random.Random()
 
 
 class Client:
-    def __init__(self, endpoint: Endpoint, timeout: float, retries: int, ca_file: str | None) -> None:
-        self._endpoint = endpoint
-        self._route = Route(endpoint.url, endpoint.headers, timeout, ca_file)
-        self._retries = retries
-        self._dialect = anthropic if endpoint.provider == "anthropic" else openai
+    def __init__(
+        self, endpoints: Sequence[Endpoint], quota: Quota, timeout: float, retries: int, ca_file: str | None
+    ) -> None:
+        self._replicas = [
+            Replica(endpoint, Route(endpoint.url, endpoint.headers, timeout, ca_file), Gate(quota, timeout))
+            for endpoint in endpoints
+        ]
+        self._router = Router(self._replicas) if len(endpoints) > 1 else None
+        self._guess = TokenGuess() if quota.tokens_per_minute else None
+        self._timeout, self._retries = timeout, retries
+        self._provider = endpoints[0].provider
+        self._dialect = anthropic if self._provider == "anthropic" else openai
         self._refused: set[str] = set(self._dialect.UNSUPPORTED)
-        self._long_keys = [key.encode() for key in endpoint.secrets() if len(key) >= _LONG_KEY]
+        secrets = {key for endpoint in endpoints for key in endpoint.secrets()}
+        self._long_keys = [key.encode() for key in secrets if len(key) >= _LONG_KEY]
         self._has_connected = False
-        could_be_llama_cpp = endpoint.provider is None and self._route.url.path == "/v1/chat/completions"
+        could_be_llama_cpp = self._provider is None and all(
+            replica.route.url.path == "/v1/chat/completions" for replica in self._replicas
+        )
         self._ignores_tools: bool | None = None if could_be_llama_cpp else False
         self._asking: Event | None = None
 
@@ -46,7 +60,10 @@ class Client:
         elif self._ignores_tools is None:
             self._asking = asking = Event()
             try:
-                response = await pool.get(Transport).peek(self._route, "/props")
+                for replica in self._replicas:
+                    response = await pool.get(Transport).peek(replica.route, "/props")
+                    if response is not None and response.status != 503:
+                        break
                 if response is None:  # If it serves chat but not this, later episodes need not wait again.
                     self._ignores_tools = False if self._has_connected else None
                 elif response.status != 503:  # Which it answers while it loads.
@@ -59,11 +76,24 @@ class Client:
 
     async def call(self, pool: Shared, request: dict[str, Any], call: ModelCall) -> Reply:
         """Fills in `call` as it goes."""
-        transport, retries = pool.get(Transport), 0
+        transport, router, retries = pool.get(Transport), self._router, 0
+        replica, failed = self._replicas[0], list[Replica]()
         while True:
-            outcome = await self._attempt(transport, self._acceptable(request, call), call)
+            tokens = self._guess.of(request) if self._guess else 0
+            if router:
+                replica = router.choose(current_site.get(), failed, time.perf_counter())
+            if not replica.gate.try_enter(tokens) and not await _wait_for(replica.gate, tokens, call):
+                continue
+            outcome = await self._attempt(transport, replica, request, tokens, call)
             if isinstance(outcome, Reply):
+                if router:
+                    router.answered(replica, current_site.get())
                 return outcome
+            if router and outcome.broken:
+                router.failed(replica, outcome.message, time.perf_counter())
+                failed.append(replica)
+                if router.has_another(failed):  # Not a retry: there is no need to wait, and none is used up.
+                    continue
             if outcome.kind == "drop":
                 self._refuse(outcome.detail)
                 continue
@@ -73,8 +103,8 @@ class Client:
                 call.attempts.pop()  # Nothing was sent.
                 await sleep(FIRST_BACKOFF * _jitter.random())
                 continue
-            if outcome.kind != "retry" or retries == self._retries or outcome.wait > self._route.timeout:
-                raise self._error(outcome, call)
+            if outcome.kind != "retry" or retries == self._retries or outcome.wait > self._timeout:
+                raise self._error(replica.endpoint, outcome, call)
             backoff = min(FIRST_BACKOFF * 2 ** min(retries, 16), LONGEST_BACKOFF) * _jitter.uniform(0.75, 1)
             # Jitter only adds to the server's figure. Without any, refused calls would return as one wave.
             wait = outcome.wait * _jitter.uniform(1, 1.1) or backoff
@@ -82,26 +112,47 @@ class Client:
             await sleep(wait)
             retries += 1
 
-    async def _attempt(self, transport: Transport, request: dict[str, Any], call: ModelCall) -> Reply | Fault:
-        body = dumps(self._dialect.write_request(request))
+    async def _attempt(
+        self, transport: Transport, replica: Replica, request: dict[str, Any], tokens: int, call: ModelCall
+    ) -> Reply | Fault:
+        """Gives back the caller's place at the gate, come what may."""
+        try:
+            request = self._acceptable(request, call)
+            body = dumps(self._dialect.write_request(request))
+        except BaseException:
+            replica.gate.leave()
+            raise
         started, began = time.time(), time.perf_counter()
         status = None
         outcome: Reply | Fault = _CUT_SHORT
         try:
-            response = await transport.post(self._route, body)
+            response = await transport.post(replica.route, body)
             self._has_connected, status = True, response.status
-            outcome = self._read(response, request, call)
-        except NoResponse as broken:
-            self._has_connected |= broken.connected
+            outcome = self._read(replica.endpoint, response, request, call)
+        except NoResponse as lost:
+            self._has_connected |= lost.connected
             # Once some calls have got through, others need only wait for those to free their connections.
-            crowded = isinstance(broken, OutOfDescriptors) and self._has_connected
-            outcome = Fault("crowded" if crowded else "retry", str(broken))
+            if isinstance(lost, OutOfDescriptors):
+                outcome = Fault("crowded" if self._has_connected else "retry", str(lost))
+            else:
+                outcome = Fault("retry", str(lost), overloaded=isinstance(lost, TimedOut), broken=True)
         finally:
-            error = outcome.message if isinstance(outcome, Fault) else None
-            call.attempts.append(Attempt(started, time.perf_counter() - began, status, error))
+            seconds, error = time.perf_counter() - began, None
+            if self._guess and status is not None:  # With no answer, what the server counted is unknown.
+                used = self._guess.used(call.usage, tokens) if isinstance(outcome, Reply) else 0
+                replica.gate.correct(used - tokens)
+            if isinstance(outcome, Fault):
+                error = outcome.message
+                replica.gate.leave(refused=outcome.overloaded)
+            else:
+                replica.gate.leave(answered_in=seconds)
+            where = replica.endpoint.base_url if self._router else None
+            call.attempts.append(Attempt(started, seconds, status, error, where))
         return outcome
 
-    def _read(self, response: Response, request: dict[str, Any], call: ModelCall) -> Reply | Fault:
+    def _read(
+        self, endpoint: Endpoint, response: Response, request: dict[str, Any], call: ModelCall
+    ) -> Reply | Fault:
         content = response.body
         for key in self._long_keys:
             content = content.replace(key, b"[key]")
@@ -110,11 +161,11 @@ class Client:
             try:
                 reply: Reply = self._dialect.read_reply(body, call, len(request["messages"]))
             except Incomplete as incomplete:
-                return Fault("retry", str(incomplete))
+                return Fault("retry", str(incomplete), broken=True)
             return reply
 
         fault = diagnose(response.status, response.headers, error, request.keys() | _message_fields(request))
-        message = self._endpoint.scrub(fault.message)
+        message = endpoint.scrub(fault.message)
         if fault.kind == "generation":  # The model's own doing: sampling it again would flatter it.
             problem = None if fault.detail else f"the server could not parse the tool call ({message})"
             call.finish_reason = "tool_use_failed"
@@ -124,7 +175,7 @@ class Client:
     def _acceptable(self, request: dict[str, Any], call: ModelCall) -> dict[str, Any]:
         """The request without what is unset, and without what this endpoint is known to refuse."""
         request = {name: value for name, value in request.items() if value is not None}
-        if self._endpoint.provider == "openai" and "max_tokens" in request:
+        if self._provider == "openai" and "max_tokens" in request:
             request["max_completion_tokens"] = request.pop("max_tokens")
         if not self._refused:
             return request
@@ -148,8 +199,8 @@ class Client:
             self._refused.add(name)
             log(logging.WARNING, "parameter_dropped", current_site.get(), parameter=name)
 
-    def _error(self, fault: Fault, call: ModelCall) -> ModelError:
-        status, message = call.attempts[-1].status, f"{self._endpoint.base_url}: {fault.message}"
+    def _error(self, endpoint: Endpoint, fault: Fault, call: ModelCall) -> ModelError:
+        status, message = call.attempts[-1].status, f"{endpoint.base_url}: {fault.message}"
         if fault.kind == "overflow":
             return ContextOverflow(message, status=status)
         if fault.kind == "fatal":
@@ -158,7 +209,7 @@ class Client:
             return ModelError(message, status=status)
         if not self._has_connected:  # Not an outage: every other episode would sit out the same retries.
             return FatalModelError(f"{message}; check that the server is running, and check --base-url")
-        if fault.wait > self._route.timeout:
+        if fault.wait > self._timeout:
             message += f" (it asks for a wait of {fault.wait:.0f} s, longer than --request-timeout)"
         return ModelError(
             f"{message}; gave up after attempt {len(call.attempts)}", status=status, retriable=True
@@ -166,6 +217,14 @@ class Client:
 
 
 _CUT_SHORT = Fault("fail", "the request was abandoned")
+
+
+async def _wait_for(gate: Gate, tokens: int, call: ModelCall) -> bool:
+    began = time.perf_counter()
+    try:
+        return await gate.enter(tokens)
+    finally:
+        call.held += time.perf_counter() - began
 
 
 def _message_fields(request: dict[str, Any]) -> set[str]:

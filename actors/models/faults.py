@@ -28,6 +28,7 @@ _NO_MONEY = re.compile(
     re.IGNORECASE,
 )
 _NAME = re.compile(r"""[`'"](\w+)[`'"]|^(\w+):|: (\w+)$""")
+_OVERLOADED = (429, 498, 503, 504, 529)
 _ESSENTIAL = frozenset({"model", "messages", "tools", "role", "content", "tool_calls", "tool_call_id"})
 _CHECK_KEY = "check the key (--api-key-env names the variable that holds it)"
 _CHECK_ADDRESS = "check --base-url, which usually ends in /v1"
@@ -58,6 +59,10 @@ class Fault:
     detail: str = ""
     wait: float = 0.0
     """The seconds that the server asked us to wait, if it did."""
+    overloaded: bool = False
+    """Whether sending less at once might have avoided it."""
+    broken: bool = False
+    """Whether it speaks against the endpoint's health, so that another had better be tried."""
 
 
 def error_in(status: int, body: Any) -> dict[str, Any] | None:
@@ -103,16 +108,20 @@ def diagnose(status: int, headers: Mapping[str, str], error: dict[str, Any], sen
 
     should_retry = headers.get("x-should-retry", "").lower()
     if should_retry == "true":
-        return Fault("retry", message)
+        return _passing(status, message)
     if status in _SET_UP_REMEDIES:
         return Fault("fatal", message, _SET_UP_REMEDIES[status])
     if 300 <= status < 400:
         return Fault("fatal", message, "redirects are not followed, so give the final address as --base-url")
     if status in (408, 409, 429, 498) or status >= 500:
-        return Fault("fail" if should_retry == "false" else "retry", message)
+        return Fault("fail", message) if should_retry == "false" else _passing(status, message)
     if isinstance(param, str) and param in sent and param != "messages":
         return Fault("fatal", message, f"change `{param}`")
     return Fault("fail", message)
+
+
+def _passing(status: int, message: str) -> Fault:
+    return Fault("retry", message, overloaded=status in _OVERLOADED, broken=status >= 500)
 
 
 def requested_wait(headers: Mapping[str, str]) -> float | None:

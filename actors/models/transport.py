@@ -37,6 +37,10 @@ class NoResponse(Exception):
         self.connected = connected
 
 
+class TimedOut(NoResponse):
+    """The server took the request and did not answer in time."""
+
+
 class OutOfDescriptors(NoResponse):
     def __init__(self) -> None:
         super().__init__(
@@ -97,7 +101,7 @@ class Transport:
             cause = getattr(error, "os_error", None) or "timed out"
             raise NoResponse(f"cannot connect{through}: {cause}", connected=False) from None
         except TimeoutError:
-            raise NoResponse(f"no reply within {route.timeout:g} s (--request-timeout)") from None
+            raise TimedOut(f"no reply within {route.timeout:g} s (--request-timeout)") from None
         except (aiohttp.ClientError, OSError) as error:
             raise NoResponse(f"the connection broke: {type(error).__name__}") from None
 
