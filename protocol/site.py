@@ -55,6 +55,8 @@ class Site:
     """Remarks for the episode's record."""
     kept: object = None
     """Whatever the environment needs to stay alive until the episode is recorded, and no longer."""
+    endpoints: dict[object, Any] = field(default_factory=dict)
+    """For each model with several endpoints, the one that has this episode's prompt in its cache."""
 
     async def call_model(self, request: Mapping[str, Any], call: ModelCall, ask: Ask) -> Reply:
         """The engine's own sites also journal the call and hold it to the run's budget."""

@@ -29,8 +29,8 @@ _RESCUES = Parameter(group="Rescues")
 class ModelOptions:
     model: str | None = None
     """The model: its name on your server, openai:NAME, groq:NAME, anthropic:NAME or hf:NAME_OR_DIR."""
-    base_url: str | None = None
-    """An OpenAI-compatible endpoint, such as http://127.0.0.1:8000/v1."""
+    base_url: Annotated[list[str], Parameter(negative="", show_default=False)] = field(default_factory=list)
+    """An OpenAI-compatible endpoint, such as http://127.0.0.1:8000/v1. Repeat it for several servers."""
     api_key_env: str | None = None
     """The environment variable that holds the endpoint's key."""
     temperature: float | None = None
@@ -49,7 +49,12 @@ class ModelOptions:
     """Seconds for one request."""
     request_retries: int = 5
     """Further tries for a request that failed in passing."""
-
+    max_in_flight: int | None = None
+    """The most requests at once to each endpoint. Below that, the number adapts."""
+    requests_per_minute: float | None = None
+    """The most for each endpoint."""
+    tokens_per_minute: float | None = None
+    """The most for each endpoint, input and output together."""
     batch_size: int = BATCH_SIZE
     """The most turns in one call of an hf: model."""
     batch_wait: float = BATCH_WAIT
@@ -76,18 +81,21 @@ class ModelOptions:
             "max_tokens": self.max_tokens,
             "params": {name: value.guess() for name, value in parse_pairs(self.param, "--param").items()},
         }
-        if self.model.startswith(PREFIX) and self.base_url is None:  # Some servers name their models so too.
-            self.refuse(
-                "api_key_env", "request_timeout", "request_retries", because="an hf: model makes no requests"
-            )
+        if self.model.startswith(PREFIX) and not self.base_url:  # Some servers name their models so too.
+            for_requests = ("api_key_env", "request_timeout", "request_retries", "max_in_flight")
+            rates = ("requests_per_minute", "tokens_per_minute")
+            self.refuse(*for_requests, *rates, because="an hf: model makes no requests")
             return LocalModel(self.model, batch_size=self.batch_size, batch_wait=self.batch_wait, **sampling)
         self.refuse("batch_size", "batch_wait", because="a server does its own batching")
         return ChatModel(
             self.model,
-            base_url=self.base_url,
+            base_url=self.base_url or None,
             api_key_env=self.api_key_env,
             timeout=self.request_timeout,
             retries=self.request_retries,
+            max_in_flight=self.max_in_flight,
+            requests_per_minute=self.requests_per_minute,
+            tokens_per_minute=self.tokens_per_minute,
             **sampling,
         )
 

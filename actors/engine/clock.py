@@ -26,5 +26,5 @@ class LegClock:
             1, spend.requests - earlier.requests
         )
         stages = {name: replace(meter) for name, meter in self._crew.meters.items()}
-        bottleneck = find_bottleneck(stages, seconds, cpu, refused)
+        bottleneck = find_bottleneck(stages, seconds, cpu, refused, spend.held_seconds - earlier.held_seconds)
         return Pace(seconds, cpu, episodes, calls, episodes / seconds, calls / seconds, stages, bottleneck)

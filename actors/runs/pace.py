@@ -51,9 +51,12 @@ class Pace:
 
 
 def find_bottleneck(
-    stages: Mapping[str, Meter], seconds: float, cpu_seconds: float, refused_share: float
+    stages: Mapping[str, Meter], seconds: float, cpu_seconds: float, refused_share: float, held: float = 0
 ) -> Bottleneck | None:
-    """`refused_share` is the share of model requests that were turned away as too many."""
+    """`refused_share` is the share of model requests that were turned away as too many.
+
+    `held` is the seconds that model calls waited for an endpoint's adapted limit, ceiling or rates.
+    """
     passed_through = (*_WORKING_STAGES, "recorder", "caller")
     episode_time = sum(stages[name].busy + stages[name].waited for name in passed_through)
     if not episode_time or not seconds:
@@ -74,6 +77,16 @@ def find_bottleneck(
             None,
             f"A process's CPU held the run back, with episodes mostly in the {busiest} stage; "
             "a higher limit would not help, but more processes (--workers) would.",
+        )
+    # Once calls wait for the endpoint at all, a higher limit would only move the policy's queue there.
+    queue = stages["policy"].waited if held > 0.01 * stages["policy"].busy else 0
+    if (waiting := (held + queue) / episode_time) > 0.1:
+        return Bottleneck(
+            "policy",
+            None,
+            f"The model endpoint held the run back: episodes spent {min(waiting, 1):.0%} of their time "
+            "waiting for its capacity, ceiling or rates, so add an endpoint, or raise any --max-in-flight, "
+            "--requests-per-minute or --tokens-per-minute that you set.",
         )
     if refused_share > 0.1:
         return Bottleneck(

@@ -25,6 +25,7 @@ class Spend:
     calls: int = 0
     requests: int = 0
     refused_requests: int = 0
+    held_seconds: float = 0.0
     replayed_calls: int = 0
     calls_without_usage: int = 0
     input_tokens: int | None = None

@@ -94,6 +94,8 @@ class Tally:
             spend.requests += len(call.attempts)
             for attempt in call.attempts:
                 spend.refused_requests += attempt.status in _TOO_MANY_REQUESTS
+            if call.held and call.journal != "replayed":
+                spend.held_seconds += call.held
             if call.dropped:
                 _count(
                     self._notes,
