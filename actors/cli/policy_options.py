@@ -67,6 +67,8 @@ class ModelOptions:
     """Let the environment's guardrails replace bad moves."""
 
     def make_model(self) -> Model | None:
+        if self.history.lower() not in ("all", "none") and not self.history.isdecimal():
+            raise ConfigError(f"--history is all, none or a number of turns, not {self.history!r}")
         if self.model is None:
             rescues = ("fallback", "fallback_if_fatal", "guardrails")
             if any(
@@ -101,8 +103,6 @@ class ModelOptions:
 
     def chat_policy(self, model: Model) -> ChatPolicy:
         window = {"all": None, "none": 0}.get(self.history.lower(), self.history)
-        if isinstance(window, str) and not window.isdecimal():
-            raise ConfigError(f"--history is all, none or a number of turns, not {window!r}")
         history = int(window) if isinstance(window, str) else window
         return ChatPolicy(model, action_mode=self.action_mode, history=history, send_seed=self.send_seed)
 

@@ -16,6 +16,7 @@ from actors.engine.plan import Plan
 from actors.engine.runtime import Runtime, block_on
 from actors.engine.venue import Here
 from actors.engine.watch import report_stalls
+from actors.models import pacing
 from actors.runs.journal import Tape
 from protocol.errors import explain
 from protocol.live import LiveStep
@@ -29,6 +30,7 @@ _REPORT_SECONDS = 0.25
 def work(plan: Plan, link: Link) -> None:
     """Returns when the driver is gone."""
     place: Place = pickle.loads(link.recv_bytes())
+    pacing.SHARE.index, pacing.SHARE.count = place.number, place.of
     # Dealt out so that the shares add up to the run's limit.
     share = len(range(place.number, plan.limits.policy, place.of))
     block_on(functools.partial(_serve, replace(plan, limits=replace(plan.limits, policy=share)), place, link))

@@ -1,8 +1,8 @@
 """Where a run's groups are played: on its own runtime, or by workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import Protocol
+from typing import Any, Protocol
 
 from actors.engine.crew import Crew
 from actors.engine.group import Group, Member
@@ -19,7 +19,7 @@ class Venue(Protocol):
     def serving(self) -> AbstractAsyncContextManager[object]:
         """The block within which it plays."""
 
-    async def play(self, drawn: Drawn, members: list[Member]) -> None:
+    def play(self, drawn: Drawn, members: list[Member]) -> Coroutine[Any, Any, None]:
         """Settles each member exactly once, even if it is cancelled."""
 
     async def aclose(self) -> None: ...
@@ -38,8 +38,8 @@ class Here:
     def serving(self) -> AbstractAsyncContextManager[object]:
         return nullcontext()
 
-    async def play(self, drawn: Drawn, members: list[Member]) -> None:
-        await Group(self._crew, drawn, self._settle).play(members)
+    def play(self, drawn: Drawn, members: list[Member]) -> Coroutine[Any, Any, None]:
+        return Group(self._crew, drawn, self._settle).play(members)
 
     async def aclose(self) -> None:
         pass

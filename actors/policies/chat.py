@@ -85,6 +85,8 @@ class ChatPolicy:
             if not turn.history and await self._server_ignores_tools():
                 notes.append(TOOLS_UNSEEN)
         reply = await self._model.complete(chat_messages(turn, self._history), **params)
+        if reply.call.finish_reason == "length":
+            notes.append("a reply was cut off at the token limit; raise --max-tokens")
         if reply.problem:
             return Decision(invalid=reply.problem, reply=reply.message, notes=notes)
         return Decision(reply.message, notes=notes)

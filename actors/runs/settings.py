@@ -25,7 +25,7 @@ def describe(hook: Any) -> Any:
     hook = inspect.unwrap(hook, stop=inspect.isroutine)
     if isinstance(hook, functools.partial):
         given = {name: value for name, value in hook.keywords.items() if isinstance(value, _PLAIN)}
-        return {"name": describe(hook.func), **given}
+        return {"name": describe(hook.func), **given} if given else describe(hook.func)
     name = getattr(hook, "__name__", type(hook).__name__)
     settings = getattr(hook, "settings", None)
     return {"name": name, **settings} if isinstance(settings, Mapping) else name

@@ -10,9 +10,11 @@ import pytest
 
 from actors import (
     Budget,
+    ChatModel,
     ChatPolicy,
     ConfigError,
     FatalError,
+    Judge,
     Limits,
     RunStopped,
     Runtime,
@@ -24,7 +26,8 @@ from actors import (
     run_episodes,
 )
 from tests.faults.test_isolation import is_running
-from tests.toys import Parrot, Talk, essence, lines, one, tasks, walk
+from tests.standin import completion, stand_in
+from tests.toys import Gate, Parrot, Talk, essence, lines, one, tasks, walk
 
 pytestmark = pytest.mark.anyio
 TWO = Workers(2)
@@ -72,6 +75,40 @@ async def test_groups_stay_whole_and_the_policy_limit_is_shared():
     assert [episode.reward for episode in result.episodes] == [1] * 36
     assert len(pids(result.episodes) - {os.getpid()}) == 2
     assert (result.summary.pace.stages["policy"].limit, len(seen)) == (5, 36 * 3)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_an_endpoints_ceiling_holds_for_the_whole_run():
+    gate = Gate()
+
+    async def answer(body):
+        await gate.hold()
+        return completion("fine")
+
+    async with stand_in(answer) as server, Runtime() as runtime:
+        policy = ChatPolicy(ChatModel("m", base_url=server.url, max_in_flight=5))
+        async with runtime.stream(tasks(40), env=Talk, policy=policy, workers=TWO) as run:
+            await gate.holding(5)
+            # Until both workers have sent all they will. Their load comes in reports, with no event to await.
+            while run.summary.pace.stages["policy"].active < 40:  # noqa: ASYNC110
+                await anyio.sleep(0.05)
+            gate.open()
+            assert [episode.reward async for episode in run] == [2] * 40
+    assert gate.peak == 5
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_judge_works_on_a_worker():
+    async with stand_in(completion("It is hard to say.")) as server:
+        model = ChatModel("m", base_url=server.url)
+        result = await run_episodes(
+            [Task("a", 1, target="7")],
+            env=Talk,
+            policy=ChatPolicy(model),
+            scorer=Judge(model),
+            workers=Workers(1),
+        )
+    assert [call.stage for call in result.episodes[0].model_calls()] == ["policy", "scorer"]
 
 
 async def test_a_lost_workers_groups_are_redone_elsewhere_and_recorded_once(tmp_path):

@@ -23,9 +23,10 @@ OWN_ROWS = "class Env(Single): dataset = [{'input': 'own'}]"
         ("guess", lambda messages: str(len(messages) // 2 + 1), [(1, 2), (1, 3), (0, 4)]),
     ],
 )
-async def test_the_examples_run_by_their_folders(example, reply, expected):
+@pytest.mark.parametrize("where", [[], ["--workers", "2"]], ids=["here", "on workers"])
+async def test_the_examples_run_by_their_folders(example, reply, expected, where):
     async with stand_in(lambda body: completion(reply(body["messages"]))) as server:
-        flags = ["--model", "m", "--base-url", server.url, "--out", "run"]
+        flags = ["--model", "m", "--base-url", server.url, "--out", "run", *where]
         await anyio.run_process([sys.executable, "-m", "actors", "run", EXAMPLES / example, *flags])
     episodes = sorted(open_run("run").episodes, key=lambda episode: episode.task_index)
     assert [(episode.reward, len(episode.steps)) for episode in episodes] == expected

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from actors.envs.arguments import accepts, fit_arguments
 from actors.envs.freesolo import is_environment
@@ -68,14 +68,44 @@ def load_with_sdk(
     instance = Instance(env, lane, _contract_text(options, contract), tasks, options.turn_ceiling)
     plays = Plays(instance, tasks)
     scoring = Scoring(instance, plays, keep_errors=options.keep_error_scores)
+    again = _LoadAgain(loader, name, dict(args), base)
+    groups = instance.scores_groups
     return Environment(
-        factory=plays.start,
+        factory=_Hook(plays.start, again, "factory"),
         tasks=tasks,
-        scorer=None if instance.scores_groups else scoring.freesolo_reward,
-        group_scorer=scoring.freesolo_rewards if instance.scores_groups else None,
+        scorer=None if groups else _Hook(scoring.freesolo_reward, again, "scorer"),
+        group_scorer=_Hook(scoring.freesolo_rewards, again, "group_scorer") if groups else None,
         transcript_scorer=scoring.score_transcript,
         demonstration=instance.demonstration,
     ), recorded
+
+
+class _LoadAgain:
+    """Unpickles as the environment, loaded afresh. The SDK's object holds threads, so it cannot be pickled."""
+
+    def __init__(self, *how: Any) -> None:
+        self._how = how
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _environment_alone, self._how
+
+
+def _environment_alone(*how: Any) -> Any:
+    return load_with_sdk(*how)[0]
+
+
+class _Hook(functools.partial[Any]):
+    """A hook that a worker process takes from its own copy of the environment."""
+
+    _source: tuple[_LoadAgain, str]
+
+    def __new__(cls, method: Callable[..., Any], again: _LoadAgain, part: str) -> Self:
+        hook = super().__new__(cls, method)
+        hook._source = again, part
+        return hook
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, self._source
 
 
 def _located(path: Path | None, base: Path) -> Path | None:

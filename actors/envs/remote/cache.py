@@ -14,6 +14,7 @@ import weakref
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import anyio
 import anyio.to_thread
@@ -38,6 +39,9 @@ class Lease:
         self.tree = folder / "tree"
         self._descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         self.release = weakref.finalize(self, os.close, self._descriptor)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()  # A worker needs none: its driver holds this one for as long as it runs.
 
     @classmethod
     def take(cls, folder: Path, mode: int) -> "Lease | None":
