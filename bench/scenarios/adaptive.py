@@ -8,10 +8,11 @@ from functools import partial
 
 from actors import ChatModel, ChatPolicy, Limits, Task, run_episodes
 from actors.engine.runtime import block_on
-from bench.chat import USER, Chat
+from bench.chat import Chat
 from bench.crowded import MEAN_DELAY
 from bench.harness import Figure, allow_many_sockets, require
 from bench.standin import stand_in, statistics
+from bench.workload import USER
 
 ON_REQUEST = True
 CAPACITIES = (96, 32, 64)

@@ -81,7 +81,7 @@ def load_with_sdk(
 
 
 class _LoadAgain:
-    """Unpickles as the environment, loaded afresh. The SDK's object holds threads, so it cannot be pickled."""
+    """Unpickles as the environment, loaded afresh. The SDK's object holds threads, which do not pickle."""
 
     def __init__(self, *how: Any) -> None:
         self._how = how
