@@ -28,7 +28,7 @@ from protocol.logs import log
 from protocol.records import Episode, Failure
 
 MAX_LOSSES = 3
-"""A group that has been on so many lost workers may be what kills them, so it fails."""
+"""A group's last try is on a worker of its own. If that dies too, the group is what kills them, and fails."""
 START_SECONDS = 300.0
 
 
@@ -47,6 +47,8 @@ class _Worker:
     groups: dict[str, _Group] = field(default_factory=dict)
     episodes: int = 0
     cancelled: bool = False
+    reserved: bool = False
+    has_stopped: bool = False
 
 
 class Driver:
@@ -55,8 +57,10 @@ class Driver:
         self._threads = crew.stages.threads
         self._workers: dict[int, _Worker] = {}
         self._loads: dict[_Worker, Load] = {}
-        self._one_started = anyio.Event()
+        self._one_is_free = anyio.Event()
+        self._one_suspect_at_a_time = anyio.Lock()
         self._given_up = 0
+        self._stopping: Stop | None = None
 
     async def prepare(self) -> None:
         plan = self._crew.plan
@@ -88,6 +92,7 @@ class Driver:
         async with anyio.create_task_group() as supervisors:
             for number in range(self._count):
                 supervisors.start_soon(self._supervise, number)
+            self._stop_if_spent()
             yield
             supervisors.cancel_scope.cancel()
 
@@ -99,10 +104,11 @@ class Driver:
         group = _Group(drawn, {m.sample: (m.tape or Tape(task_id, m.sample), m.played) for m in members})
         failure = None
         try:
-            for _ in range(MAX_LOSSES):
+            for _ in range(MAX_LOSSES - 1):
                 await self._play_on(await self._least_loaded(), group)
                 if not group.unsettled:
                     return
+            await self._play_alone(group)
             failure = Failure(
                 "worker",
                 "WorkerLost",
@@ -110,15 +116,33 @@ class Driver:
                 "crashing them, --isolate keeps a crash to its own episode",
             )
         finally:
-            for sample in group.unsettled:
-                self._settle(blank_record(drawn, sample, failure))
+            for sample, (tape, _) in group.unsettled.items():
+                self._settle(replace(blank_record(drawn, sample, failure), calls=tape.calls()))
             group.unsettled = {}
 
     async def _least_loaded(self) -> _Worker:
         await anyio.lowlevel.checkpoint_if_cancelled()
-        while not self._workers:
-            await self._one_started.wait()
-        return min(self._workers.values(), key=lambda worker: worker.episodes)
+        while not (free := [worker for worker in self._workers.values() if not worker.reserved]):
+            await self._one_is_free.wait()
+        return min(free, key=lambda worker: worker.episodes)
+
+    def _announce_free(self) -> None:
+        self._one_is_free.set()
+        self._one_is_free = anyio.Event()
+
+    async def _play_alone(self, group: _Group) -> None:
+        async with self._one_suspect_at_a_time:
+            while True:
+                worker = await self._least_loaded()
+                worker.reserved = True
+                try:
+                    for other in [other.over for other in worker.groups.values()]:
+                        await other.wait()
+                    if worker in self._workers.values():
+                        return await self._play_on(worker, group)
+                finally:
+                    worker.reserved = False
+                    self._announce_free()
 
     async def _play_on(self, worker: _Worker, group: _Group) -> None:
         group.over = anyio.Event()
@@ -152,8 +176,9 @@ class Driver:
             problem = batch[0].problem if batch and isinstance(batch[0], Ready) else "it died"
         if problem is None:
             self._workers[number] = _Worker(link, post)
-            self._one_started.set()
-            self._one_started = anyio.Event()
+            if self._stopping is not None:
+                post.send(self._stopping)
+            self._announce_free()
         else:
             await self._threads.call(link.kill)
         return problem
@@ -163,7 +188,7 @@ class Driver:
             worker = self._workers[number]
             async with anyio.create_task_group() as sending:
                 sending.start_soon(worker.post.deliver)
-                while batch := await worker.post.receive():
+                while batch := await self._next_from(worker):
                     for message in batch:
                         self._hear(worker, message)
                 sending.cancel_scope.cancel()
@@ -187,6 +212,27 @@ class Driver:
                     self._crew.stop(f"every worker is lost, and a new one could not start: {problem}")
                 return
 
+    async def _next_from(self, worker: _Worker) -> list[Any]:
+        """A worker reports several times a second. One that is silent past every deadline is lost."""
+        limits = self._crew.plan.limits
+        longest = max(limits.env_timeout, limits.policy_timeout, limits.scorer_timeout)
+        with anyio.move_on_after(longest + limits.close_timeout):
+            return await worker.post.receive()
+        return []
+
+    def _stop_calls(self, stop: Stop) -> None:
+        """The run stops only when every worker's calls in flight, which are paid for, have come back."""
+        if self._stopping is None:
+            self._stopping = stop
+            for worker in self._workers.values():
+                worker.post.send(stop)
+        if all(worker.has_stopped for worker in self._workers.values()):
+            self._crew.stop(self._stopping.reason)
+
+    def _stop_if_spent(self) -> None:
+        if self._crew.purse is not None and (refusal := self._crew.purse.refusal()):
+            self._stop_calls(Stop(refusal))
+
     def _hear(self, worker: _Worker, message: Any) -> None:
         if isinstance(message, Journalled):
             group = worker.groups.get(message.task_id)
@@ -204,7 +250,8 @@ class Driver:
         elif isinstance(message, Load):
             self._take_load(worker, message)
         elif isinstance(message, Stop):
-            self._crew.stop(message.reason)
+            worker.has_stopped = True
+            self._stop_calls(message)
         else:
             self._crew.announce(message)
 
@@ -220,8 +267,8 @@ class Driver:
         if crew.purse is not None:
             crew.purse.spent.tokens += load.spent.tokens - (earlier.spent.tokens if earlier else 0)
             crew.purse.spent.cost += load.spent.cost - (earlier.spent.cost if earlier else 0)
-            if (refusal := crew.purse.refusal()) and any(w.episodes for w in self._workers.values()):
-                crew.stop(refusal)
+            if any(each.episodes for each in self._workers.values()):
+                self._stop_if_spent()
 
 
 def _for_workers(plan: Plan) -> Plan:

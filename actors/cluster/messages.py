@@ -54,6 +54,8 @@ class Load(NamedTuple):
 
 
 class Stop(NamedTuple):
+    """To a worker: start no more model calls. From one: none of mine is in flight, and none will be."""
+
     reason: str
 
 

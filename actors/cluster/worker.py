@@ -74,6 +74,8 @@ class _Worker:
                     for message in batch:
                         if isinstance(message, Cancel):
                             groups.cancel_scope.cancel()
+                        elif isinstance(message, Stop) and self._crew.purse is not None:
+                            self._crew.purse.refuse(message.reason)
                         else:
                             groups.start_soon(self._here.play, message.drawn, self._members(message))
             groups.cancel_scope.cancel()

@@ -8,6 +8,7 @@ from typing import Any
 from actors.engine.budgets import Purse
 from actors.runs.journal import Tape
 from protocol.chat import ModelCall, Reply
+from protocol.errors import FatalError
 from protocol.plain import dumps
 from protocol.site import Ask, Site
 
@@ -30,9 +31,8 @@ class Account(Site):
 
     async def call_model(self, request: Mapping[str, Any], call: ModelCall, ask: Ask) -> Reply:
         call.stage = self.stage
-        if not self.shared.is_at_hand:  # The tape and the purse belong to the runtime's loop.
-            self.calls.append(call)
-            return await ask(call)
+        if not self.shared.is_at_hand:
+            return await self._call_off_the_loop(call, ask)
 
         tape, purse, turn, digest = self.tape if self.replays else None, self.purse, self.turn, 0
         if tape is not None:
@@ -55,11 +55,24 @@ class Account(Site):
             tape.keep(turn, digest, reply)
         return reply
 
+    async def _call_off_the_loop(self, call: ModelCall, ask: Ask) -> Reply:
+        """From a plain `def` hook's own loop, which can reach no tape and cannot wait on the purse."""
+        if self.purse is not None and (refusal := self.purse.refusal()):
+            raise FatalError(refusal)
+        self.calls.append(call)
+        try:
+            return await ask(call)
+        finally:
+            if self.purse is not None:
+                self.purse.charge(call)
+
     def adopt(self, calls: list[ModelCall]) -> None:
         Site.adopt(self, calls)
         if self.purse is not None:
             for call in calls:
                 self.purse.charge(call)
+            if refusal := self.purse.refusal():
+                self.purse.refuse(refusal)
 
     def advance(self, turn: int) -> None:
         """A reply that is left over from an earlier turn shows that play has taken another course."""

@@ -1,6 +1,7 @@
 """What a run or an episode may spend."""
 
 import math
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 
@@ -82,6 +83,7 @@ class Purse:
             self._needs_price or budget.tokens is not None or episode_budget.tokens is not None
         )
         self._in_flight = 0
+        self._charging = threading.Lock()  # A plain `def` hook charges from its thread.
         self._refusal: str | None = None
 
     async def begin(self, call: ModelCall) -> None:
@@ -110,10 +112,17 @@ class Purse:
         used = f"{self.spent.tokens:,} tokens" if part == "token" else f"{self.spent.cost:,.4g}"
         return f"the run's {part} budget is spent ({used} so far); raise it and resume"
 
+    def refuse(self, reason: str) -> None:
+        """Lets no more calls start, because of what was spent elsewhere."""
+        if self._refusal is None:
+            self._refusal = reason
+            self._stop_once_quiet()
+
     def charge(self, call: ModelCall) -> None:
         if call.usage is not None and (price := self._price(call)) is not None:
             call.cost = price._of(call.usage)
-        self.spent.add([call])
+        with self._charging:
+            self.spent.add([call])
 
     def _price(self, call: ModelCall) -> Price | None:
         # A record has the model's name without the prefix that chose its provider.

@@ -49,6 +49,8 @@ class Group:
         crew, task, (sample, tape, played) = self._crew, self._drawn.record, member
         if played is None and tape is not None and (on_tape := tape.played()) and on_tape.task == task:
             played = on_tape
+        for call in played.model_calls() if played else ():
+            call.journal = "replayed"  # Paid for by an earlier leg.
         site = Account(crew.run_id, f"{task.id}#{sample}", crew.stages.shared, tape=tape, purse=crew.purse)
         current_site.set(site)
         actor = EnvironmentActor(crew, self._drawn, sample, site)

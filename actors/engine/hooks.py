@@ -45,11 +45,15 @@ def is_async(hook: object) -> bool:
 
 def contain(error: BaseException) -> Exception:
     """What a hook raised, as an ordinary exception. Real cancellation and Ctrl-C are raised again."""
-    if isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
-        return contain(error.exceptions[0])
+    if isinstance(error, BaseExceptionGroup):  # The first fault stands for all, and a cancellation for none.
+        faults = error.split(anyio.get_cancelled_exc_class())[1]
+        if faults is None:
+            raise error
+        return contain(faults.exceptions[0])
     if isinstance(error, Exception):
         return error
-    if not isinstance(error, SystemExit) and not _is_stray_cancellation(error):
+    stops_us = isinstance(error, (anyio.get_cancelled_exc_class(), KeyboardInterrupt, GeneratorExit))
+    if stops_us and not _is_stray_cancellation(error):
         raise error
     contained = RuntimeError(f"a hook raised {error!r}")
     contained.__cause__ = error

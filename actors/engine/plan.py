@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypedDict
 from actors.engine.budgets import Budget, Price
 from actors.engine.hooks import is_async
 from actors.engine.limits import Limits, require_count
-from actors.runs.settings import describe, redacted
+from actors.runs.settings import describe, describe_prompt, redacted
 from protocol.errors import ConfigError, ContractError
 from protocol.interfaces import EnvFactory, Environment, GroupScorer, Policy, Scorer, Tasks
 from protocol.live import LiveStep
@@ -41,7 +41,7 @@ class RunOptions(TypedDict, total=False):
     max_failures: float | None
     """Stops the run past this many failed episodes or, if between 0 and 1, past this share of them."""
     enough_groups: int | None
-    """Ends the run once so many tasks have all their samples, and cancels the stragglers."""
+    """Ends the run once so many tasks have all their samples, with a reward, and cancels the rest."""
     workers: Placement | None
     """`Workers(n)` plays the groups in other processes, or on a Ray cluster."""
     budget: Budget | None
@@ -174,6 +174,7 @@ class Plan:
             **({"commit": self.env.commit} if self.env.commit else {}),
             args=self.env.args,
             policy=self._policy_description(),
+            prompt_digest=describe_prompt(self.env.prompt),
             oracle=self.policy_is_oracle,
             scorer=describe(self.scorer),
             group_scorer=describe(self.group_scorer),

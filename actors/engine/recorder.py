@@ -50,9 +50,9 @@ class Recorder:
 
         def claim() -> str:
             header = writer.claim(run_id, settings, resume=plan.resume)
-            if header.legs:
+            if plan.resume:
                 group_size = plan.samples if plan.group_scorer is not None else None
-                self.progress.load(
+                self.progress.read(
                     writer.directory, self.tally, retry_failed=plan.retry_failed, group_size=group_size
                 )
                 if self.journal is not None:
@@ -63,6 +63,8 @@ class Recorder:
         return str(await self._before_work(claim))
 
     async def begin(self) -> None:
+        if self._writer is not None and self.journal is not None and self._plan.resume:
+            await self._before_work(self._take_up_unfinished, self.journal)
         if self._writer is not None:
             await self._before_work(self._writer.begin, self._plan.leg_options())
         if self.journal is not None and self._plan.journal:
@@ -134,6 +136,11 @@ class Recorder:
 
     def caller_left(self) -> None:
         self._outbox.close()
+
+    def _take_up_unfinished(self, journal: Journal) -> None:
+        self.progress.clear_the_way(self.tally)
+        for task_id, sample, calls in journal.unfinished():
+            self.tally.expect(task_id, sample, calls)
 
     def _gather(self, first: Queued) -> tuple[list[Queued], bytes]:
         """All that is waiting goes into one write, so the hop to a thread is paid once."""

@@ -117,7 +117,14 @@ class Run:
     def summary(self) -> Summary:
         if self._final is not None and self._final.status == self._status:
             return self._final
-        return self._recorder.tally.summary(self._status, self._clock.pace())
+        summary = self._recorder.tally.summary(self._status, self._clock.pace())
+        strangers = summary.episodes - self.meters["tasks"].calls * self.plan.samples
+        if self._status == "complete" and strangers > 0:
+            summary.warnings.append(
+                f"These figures include {plural(strangers, 'episode')} of an earlier leg "
+                "whose tasks were not among this one's."
+            )
+        return summary
 
     async def _release(self) -> None:
         with anyio.move_on_after(self.plan.limits.close_timeout, shield=True):
@@ -126,11 +133,10 @@ class Run:
         self.done.set()
 
     def _count_earlier_spend(self) -> None:
-        purse, spend, journal = self._crew.purse, self._recorder.tally.spend, self._recorder.journal
-        if purse is not None and journal is not None:
+        if (purse := self._crew.purse) is not None:
+            spend = self._recorder.tally.whole_spend()
             purse.spent.tokens = (spend.input_tokens or 0) + (spend.output_tokens or 0)
             purse.spent.cost = spend.cost or 0
-            purse.spent.add(journal.calls())
 
     async def _stop_after(self, seconds: float) -> None:
         await anyio.sleep(seconds)

@@ -131,41 +131,35 @@ class ActorStage(Stage, Generic[SubjectT]):
         self._inbox.close()
 
     async def _serve(self) -> None:
-        """Each time it is woken, one request is in the channel for it.
-
-        A scope serves one request after another until it is cancelled, since making one costs as much as
-        all the rest of this loop.
-        """
+        """An actor. Each time it is woken, one request is in the channel for it."""
         while True:
             with anyio.CancelScope() as scope:
-                while True:
-                    request = self._inbox.receive_nowait()
-                    request.scope, site = scope, request.site
-                    current_site.set(site)
-                    began = self.begin(scope, site)
-                    try:
-                        if not request.withdrawn:
-                            request.answer = await request.hook(request.subject)
-                    except BaseException as error:
-                        request.error = contain(error)
-                    if scope.cancel_called:
-                        break
-                    woken = self._finish(request, scope, began)
-                    del request, site  # An idle actor must not keep its last episode alive.
-                    await woken.wait()
-            if scope.cancelled_caught:  # If the sender cancelled it instead, nobody reads this.
-                request.error = self.timed_out()
-            woken = self._finish(request, scope, began)
-            del request, site
+                # Making a scope costs as much as all the rest, so one serves until it is cancelled.
+                while not scope.cancel_called:
+                    woken = self._new_flag()
+                    await self._answer(self._inbox.receive_nowait(), scope, woken)
+                    if not scope.cancel_called:
+                        await woken.wait()
             await woken.wait()
 
-    def _finish(self, request: Request[SubjectT], scope: anyio.CancelScope, began: float) -> Flag:
-        request.scope = None
-        current_site.set(None)
-        self.end(scope, request.meter, began)
-        request.answered.set()
-        self._idle.append(woken := self._new_flag())
-        return woken
+    async def _answer(self, request: Request[SubjectT], scope: anyio.CancelScope, woken: Flag) -> None:
+        request.scope, site = scope, request.site
+        current_site.set(site)
+        began = self.begin(scope, site)
+        try:
+            if not request.withdrawn:
+                request.answer = await request.hook(request.subject)
+        except BaseException as error:
+            request.error = contain(error)
+        finally:
+            # Even if the hook swallowed the cancellation: what it says after its deadline is no answer.
+            if scope.cancel_called:
+                request.error = self.timed_out()
+            request.scope = None
+            current_site.set(None)
+            self.end(scope, request.meter, began)
+            request.answered.set()
+            self._idle.append(woken)
 
 
 class Stages:

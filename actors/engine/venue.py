@@ -28,11 +28,13 @@ class Venue(Protocol):
 class Here:
     def __init__(self, crew: Crew, settle: Settle) -> None:
         self._crew, self._settle = crew, settle
+        self._prepared: list[Any] = []
 
     async def prepare(self) -> None:
         plan = self._crew.plan
         for hook in (plan.env.factory, plan.scorer, plan.group_scorer):
             if prepare := getattr(hook, "prepare_run", None):
+                self._prepared.append(hook)
                 await prepare(self._crew.stages.shared)
 
     def serving(self) -> AbstractAsyncContextManager[object]:
@@ -42,4 +44,6 @@ class Here:
         return Group(self._crew, drawn, self._settle).play(members)
 
     async def aclose(self) -> None:
-        pass
+        for hook in self._prepared:
+            if finish := getattr(hook, "finish_run", None):
+                await finish(self._crew.stages.shared)

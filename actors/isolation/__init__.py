@@ -43,7 +43,15 @@ class _Isolated:
 
     async def prepare_run(self, shared: Shared) -> None:
         """Loads the hook before any episode's deadline is running."""
-        await self._pool(shared).start()
+        pool = self._pool(shared)
+        pool.runs += 1
+        await pool.start()
+
+    async def finish_run(self, shared: Shared) -> None:
+        from actors.isolation.pool import Pools
+
+        self._pool(shared).runs -= 1
+        await shared.get(Pools).trim()
 
     def _pool(self, shared: Shared | None = None) -> "Pool":
         from actors.isolation.pool import Pools

@@ -19,6 +19,9 @@ GRACE_SECONDS = 1.0
 """Between SIGTERM, which lets an environment close, and SIGKILL."""
 
 
+SPARE_POOLS = 2
+
+
 class WorkerCrashed(ActorsError):
     retriable = True
 
@@ -79,6 +82,7 @@ class Pool:
     """The workers of one hook. It has no size of its own: the runtime's limits bound how many are in use."""
 
     def __init__(self, shipped: bytes, threads: Threads) -> None:
+        self.runs = self.borrowed = 0
         self.threads = threads
         self.control = threads.borrow()  # All talk with the template takes its turn on this thread.
         self._shipped = shipped
@@ -89,6 +93,14 @@ class Pool:
         return await self.control.call(self._live_template)
 
     async def borrow(self) -> Worker:
+        self.borrowed += 1
+        try:
+            return await self._live_worker()
+        except BaseException:
+            self.borrowed -= 1
+            raise
+
+    async def _live_worker(self) -> Worker:
         while self._idle:
             worker = self._idle.pop()
             if not worker.has_died():
@@ -100,6 +112,7 @@ class Pool:
         return Worker(self, template, pid, connection)
 
     def give_back(self, worker: Worker) -> None:
+        self.borrowed -= 1
         if worker.alive:
             self._idle.append(worker)
 
@@ -133,6 +146,12 @@ class Pools:
         if shipped not in self._pools:
             self._pools[shipped] = Pool(shipped, self._threads)
         return self._pools[shipped]
+
+    async def trim(self) -> None:
+        """The newest few that no run is using stay, since a service is likely to want them again."""
+        unused = [shipped for shipped, pool in self._pools.items() if not pool.runs and not pool.borrowed]
+        for pool in [self._pools.pop(shipped) for shipped in unused[:-SPARE_POOLS]]:
+            await pool.aclose()
 
     async def aclose(self) -> None:
         for pool in self._pools.values():

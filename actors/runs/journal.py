@@ -92,8 +92,10 @@ class Tape:
             self.keep(entry.turn, entry.digest, entry.reply)
         return [replace(entry.reply.call.without_tokens(), journal=None) for entry in unheard.values()]
 
-    def calls(self) -> Iterator[ModelCall]:
-        return (entry.reply.call for entry in self._entries())
+    def calls(self) -> list[ModelCall]:
+        """All that the episode has paid for so far."""
+        played = self.played()
+        return [*(played.model_calls() if played else ()), *(entry.reply.call for entry in self._entries())]
 
     def restore(self, line: bytes) -> None:
         """Takes a line that was written earlier or elsewhere."""
@@ -111,6 +113,7 @@ class Tape:
             self._append(line, self.size - before)
 
     def _entries(self) -> list[_Entry]:
+        """Also brings the chain of token ids up to the last line, ready for the next."""
         entries, self._chain = [], TokenChain()
         for _, _, kind, *rest in map(orjson.loads, self.lines):
             if kind == "reply":
@@ -183,9 +186,8 @@ class Journal:
             tape = self._tapes[task_id, sample] = Tape(task_id, sample, self._append)
         return tape
 
-    def calls(self) -> Iterator[ModelCall]:
-        for tape in self._tapes.values():
-            yield from tape.calls()
+    def unfinished(self) -> Iterator[tuple[str, int, list[ModelCall]]]:
+        return ((*key, tape.calls()) for key, tape in self._tapes.items() if tape.lines)
 
     def recorded(self, episode: Episode) -> None:
         """The episode's line is on disk, so its tape is needed only if a resume will take it up again."""

@@ -3,7 +3,7 @@
 import os
 import re
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import overload
 from actors.runs.files import EPISODES, SUPERSEDED, parse_episode, read_header, read_lines
 from actors.runs.summary import Summary, plural
 from actors.runs.tally import Tally
+from protocol.chat import ModelCall
 from protocol.errors import ConfigError
 from protocol.records import Episode
 
@@ -94,14 +95,15 @@ def open_run(path: str | os.PathLike[str]) -> RunResult:
     directory = Path(path)
     header = read_header(directory)
     tally = Tally(header.settings["samples"])
+    # In this order, each record that has been done again cancels what was expected of it.
+    for _ in count_superseded(directory, tally, lambda task_id, sample: False):
+        pass
     damaged = []
     for offset, line in read_lines(directory / EPISODES):
         if episode := parse_episode(line):
             tally.add(episode)
         elif line.endswith(b"\n"):  # Without a line end it is still being written, or was torn by a kill.
             damaged.append(offset)
-    for _ in superseded_plays(directory, tally):
-        pass
     summary = tally.summary(header.status, header.legs[-1].pace if header.legs else None)
     if header.status == "running":
         summary.warnings.insert(0, "This run is still going, or its process was killed.")
@@ -114,13 +116,28 @@ def open_run(path: str | os.PathLike[str]) -> RunResult:
     return RunResult(summary, RecordedEpisodes(directory, damaged), directory)
 
 
-def superseded_plays(directory: Path, tally: Tally) -> Iterator[tuple[int, Episode]]:
-    """Adds what superseded episodes cost to `tally`, and gives those that were played to their end."""
+def count_superseded(
+    directory: Path, tally: Tally, is_done: Callable[[str, int], bool]
+) -> Iterator[tuple[int, Episode]]:
+    """Adds what superseded episodes cost to `tally`, and gives those that have not been done again yet."""
     for offset, line in read_lines(directory / SUPERSEDED):
         if (episode := parse_episode(line)) is None:
             continue
-        # What lives on in the record that follows is counted there: a whole play, and journalled replies.
-        calls = episode.model_calls() if episode.ending is None else episode.calls
-        tally.add_spend(call for call in calls if not (call.journal and episode.is_unfinished))
-        if episode.ending is not None:
+        carried, spent = _split_calls(episode)
+        tally.add_spend(spent)
+        if not is_done(episode.task_id, episode.sample):
+            tally.expect(episode.task_id, episode.sample, carried)
             yield offset, episode
+
+
+def _split_calls(episode: Episode) -> tuple[list[ModelCall], list[ModelCall]]:
+    """A superseded record's calls: those that its successor will hold and count, and the rest.
+
+    A successor takes over the steps of a whole play, and the journalled replies of an unfinished episode.
+    """
+    calls = list(episode.model_calls())
+    whole_play = len(calls) - len(episode.calls) if episode.ending is not None else 0
+    carried, spent = calls[:whole_play], list[ModelCall]()
+    for call in calls[whole_play:]:
+        (carried if call.journal and episode.is_unfinished else spent).append(call)
+    return carried, spent

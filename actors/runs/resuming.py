@@ -7,65 +7,66 @@ from pathlib import Path
 
 from actors.runs.files import EPISODES, SUPERSEDED, parse_episode, read_lines, sync
 from actors.runs.ledger import Ledger
-from actors.runs.reading import superseded_plays
+from actors.runs.reading import count_superseded
 from actors.runs.tally import Tally
 from protocol.errors import ConfigError
 from protocol.plain import dumps
 from protocol.records import Episode, Task
 
-_DONE = -1
-
 
 class Progress:
-    """What a run directory already holds. It is empty until `load` reads one."""
+    """What a run directory already holds. It is empty until `read` reads one."""
 
     def __init__(self) -> None:
         self._directory = Path()
-        self._tasks = Ledger()
-        self._episodes = Ledger()  # _DONE, or the offset in SUPERSEDED of a play that only needs scoring.
+        self._fingerprints = Ledger()
+        self._done = Ledger()
+        self._played = Ledger()  # Where in SUPERSEDED a play is that only needs scoring.
+        self._set_aside: set[int] = set()
+        self._ends_cleanly = True
 
-    def load(self, directory: Path, tally: Tally, *, retry_failed: bool, group_size: int | None) -> None:
-        """Blocks. Afterwards `episodes.jsonl` holds only whole records that stand, and `tally` has them.
+    def read(self, directory: Path, tally: Tally, *, retry_failed: bool, group_size: int | None) -> None:
+        """Blocks, and changes no file. `tally` gets the records that stand.
 
         `group_size` is given when a group scorer is in use: it must see a mended group whole.
         """
         self._directory = directory
 
-        def stands(episode: Episode) -> bool:
+        def is_final(episode: Episode) -> bool:
             return not episode.is_unfinished and not (episode.error and retry_failed)
 
-        set_aside = set()
-        ends_cleanly = True
-        with closing(Ledger()) as standing:
-            if group_size:
-                for _, line in read_lines(directory / EPISODES):
-                    if (episode := parse_episode(line)) and stands(episode):
-                        standing[episode.task_id] = (standing.get(episode.task_id) or 0) + 1
-            for offset, line in read_lines(directory / EPISODES):
-                ends_cleanly = line.endswith(b"\n")
-                episode = parse_episode(line)
-                if (
-                    episode is None
-                    or not stands(episode)
-                    or self.is_done(episode.task_id, episode.sample)
-                    or (
-                        group_size and not episode.error and (standing.get(episode.task_id) or 0) < group_size
-                    )
-                ):
-                    set_aside.add(offset)
-                else:
-                    self._note(episode, _DONE)
-                    tally.add(episode)
+        def stands(episode: Episode) -> bool:
+            if not is_final(episode) or self.is_done(episode.task_id, episode.sample):
+                return False
+            return not group_size or bool(episode.error) or final_in_group.get(episode.task_id) == group_size
 
-        if set_aside or not ends_cleanly:
-            _move_lines(directory, set_aside)
-        for offset, episode in superseded_plays(directory, tally):
-            if not self.is_done(episode.task_id, episode.sample):
-                self._note(episode, offset)
+        with closing(Ledger()) as final_in_group, closing(Ledger()) as counted:
+            for _, line in read_lines(directory / EPISODES) if group_size else ():
+                if (episode := parse_episode(line)) and is_final(episode) and not counted.get(_key(episode)):
+                    counted[_key(episode)] = 1
+                    final_in_group[episode.task_id] = (final_in_group.get(episode.task_id) or 0) + 1
+            for offset, line in read_lines(directory / EPISODES):
+                self._ends_cleanly = line.endswith(b"\n")
+                if episode := parse_episode(line):
+                    self._fingerprints[episode.task_id] = _fingerprint(episode.task)
+                if episode and stands(episode):
+                    self._done[_key(episode)] = 1
+                    tally.add(episode)
+                else:
+                    self._set_aside.add(offset)
+
+    def clear_the_way(self, tally: Tally) -> None:
+        """Blocks. Afterwards `episodes.jsonl` holds only whole records that stand."""
+        if self._set_aside or not self._ends_cleanly:
+            _move_lines(self._directory, self._set_aside)
+        for offset, episode in count_superseded(self._directory, tally, self.is_done):
+            self._fingerprints[episode.task_id] = _fingerprint(episode.task)
+            if episode.ending is not None:
+                self._played[_key(episode)] = offset
 
     def check(self, task: Task) -> None:
         """Refuses a task that is not the one recorded under its id."""
-        recorded = self._tasks.get(task.id)
+        recorded = self._fingerprints.get(task.id)
         if recorded is not None and recorded != _fingerprint(task):
             raise ConfigError(
                 f"cannot resume {self._directory}: task {task.id!r} has changed since it was recorded; "
@@ -73,12 +74,11 @@ class Progress:
             )
 
     def is_done(self, task_id: str, sample: int) -> bool:
-        return self._episodes.get(f"{sample}:{task_id}") == _DONE
+        return self._done.get(f"{sample}:{task_id}") is not None
 
     def played(self, task_id: str, sample: int) -> Episode | None:
         """An episode that was played to its end but has no score that stands."""
-        offset = self._episodes.get(f"{sample}:{task_id}")
-        if offset is None or offset == _DONE:
+        if (offset := self._played.get(f"{sample}:{task_id}")) is None:
             return None
         with (self._directory / SUPERSEDED).open("rb") as file:
             file.seek(offset)
@@ -86,12 +86,12 @@ class Progress:
         return episode and replace(episode, calls=())
 
     def close(self) -> None:
-        self._tasks.close()
-        self._episodes.close()
+        for ledger in (self._fingerprints, self._done, self._played):
+            ledger.close()
 
-    def _note(self, episode: Episode, state: int) -> None:
-        self._episodes[f"{episode.sample}:{episode.task_id}"] = state
-        self._tasks[episode.task_id] = _fingerprint(episode.task)
+
+def _key(episode: Episode) -> str:
+    return f"{episode.sample}:{episode.task_id}"
 
 
 def _fingerprint(task: Task) -> int:

@@ -1,12 +1,14 @@
 """The settings that make a run what it is: how hooks are described, and what a resume may change."""
 
 import functools
+import hashlib
 import inspect
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from protocol.plain import as_text
+from protocol.interfaces import Prompt
+from protocol.plain import as_text, dumps
 
 _SECRET = re.compile(
     r"(?i)^key$|(^|[_-])((api|access|secret|private)[_-]?key|token|secret|password|authorization)$"
@@ -25,10 +27,22 @@ def describe(hook: Any) -> Any:
     hook = inspect.unwrap(hook, stop=inspect.isroutine)
     if isinstance(hook, functools.partial):
         given = {name: value for name, value in hook.keywords.items() if isinstance(value, _PLAIN)}
+        given |= {f"argument {n}": value for n, value in enumerate(hook.args, 1) if isinstance(value, _PLAIN)}
         return {"name": describe(hook.func), **given} if given else describe(hook.func)
     name = getattr(hook, "__name__", type(hook).__name__)
     settings = getattr(hook, "settings", None)
     return {"name": name, **settings} if isinstance(settings, Mapping) else name
+
+
+def describe_prompt(prompt: Prompt | None) -> str | None:
+    """A digest of what a model is told, as far as that is data."""
+    if prompt is None:
+        return None
+    schema = (
+        prompt.schema.model_json_schema() if hasattr(prompt.schema, "model_json_schema") else prompt.schema
+    )
+    told = dumps([prompt.system, prompt.tool, prompt.description, schema, prompt.tools])
+    return hashlib.blake2b(told, digest_size=6).hexdigest()
 
 
 def redacted(value: Any) -> Any:

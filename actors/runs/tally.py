@@ -3,7 +3,7 @@
 import copy
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 from actors.runs.estimates import ONE, ClusteredMean, pass_at, scaled
 from actors.runs.pace import Pace
@@ -55,6 +55,7 @@ class Tally:
         self.spend = Spend()
         self._cancelled_steps = 0
         self._samples = samples
+        self._expected: dict[tuple[str, int], Spend] = {}
         self._open_groups: dict[str, _Group] = defaultdict(_Group)
         self._means = _Means(samples)
         self._success_is_known = False
@@ -71,6 +72,8 @@ class Tally:
 
     def add(self, episode: Episode) -> None:
         self.episodes += 1
+        if self._expected:
+            self._expected.pop((episode.task_id, episode.sample), None)
         self._stops[episode.stop] += 1
         if error := episode.error:
             known = self._failures.get(error.stage) or StageFailures(0, f"{error.type}: {error.message}")
@@ -87,8 +90,22 @@ class Tally:
         self.add_spend(episode.model_calls())
         self._add_scores(episode)
 
-    def add_spend(self, calls: Iterable[ModelCall]) -> None:
-        spend = self.spend
+    def expect(self, task_id: str, sample: int, calls: Iterable[ModelCall]) -> None:
+        """An episode that is to be done again. Until it is, what it has cost so far counts from here."""
+        self.add_spend(calls, so_far := Spend())
+        known = self._expected.get((task_id, sample), so_far)
+        self._expected[task_id, sample] = max(so_far, known, key=lambda spend: spend.calls)
+
+    def whole_spend(self) -> Spend:
+        whole = replace(self.spend)
+        for spend in self._expected.values():
+            for part in fields(Spend):
+                if (amount := getattr(spend, part.name)) is not None:
+                    setattr(whole, part.name, (getattr(whole, part.name) or 0) + amount)
+        return whole
+
+    def add_spend(self, calls: Iterable[ModelCall], spend: Spend | None = None) -> None:
+        spend = spend or self.spend
         for call in calls:
             spend.calls += 1
             spend.requests += len(call.attempts)
@@ -138,7 +155,7 @@ class Tally:
             failures=dict(self._failures),
             steps=steps,
             step_shares={kind: count / steps for kind, count in self._steps.items()} if steps else {},
-            spend=replace(self.spend),
+            spend=self.whole_spend(),
             pace=pace,
             warnings=list(self._warnings(status, scored)),
             notes=dict(self._notes.most_common(3)),
@@ -158,7 +175,7 @@ class Tally:
         for name, value in episode.scores.items():
             group.scores.setdefault(name, []).append(scaled(value))
         if group.seen == self._samples:
-            self.complete_groups += not group.cancelled
+            self.complete_groups += bool(group.rewards) and not group.cancelled
             self._means.add(self._open_groups.pop(episode.task_id))
 
     def _warnings(self, status: Status, scored: int) -> Iterator[str]:
@@ -169,6 +186,11 @@ class Tally:
             yield (
                 f"{plural(gave_up, 'episode')} ended early for want of a usable action, with only the "
                 f"reward earned until then. One cause: {self._first_invalid}"
+            )
+        if self._expected and status != "running":
+            yield (
+                f"{plural(len(self._expected), 'episode')} that had failed or not finished in an earlier leg "
+                "have not been done again, and count here only towards tokens and cost."
             )
         if scored and scored < self.episodes:
             yield f"Means cover only the {scored:,} of {self.episodes:,} episodes that have a reward."

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -125,15 +126,11 @@ async def test_a_lost_workers_groups_are_redone_elsewhere_and_recorded_once(tmp_
     assert not (out / "journal.jsonl").exists()
 
 
-async def test_a_group_that_kills_every_worker_fails_and_the_run_goes_on():
-    source = [Task("poison", 2, metadata={"dies_at": 0}), Task("fine", 2)]
-    result = await run_episodes(
-        source, env=Traced, policy=ChatPolicy(Parrot()), limits=Limits(episodes=1), workers=Workers(1)
-    )
-    assert [(e.reward, e.error and e.error.type) for e in result.episodes] == [
-        (None, "WorkerLost"),
-        (2, None),
-    ]
+async def test_a_group_that_kills_every_worker_fails_alone():
+    source = [Task("poison", 2, metadata={"dies_at": 0}), *tasks(3, 9)]
+    result = await run_episodes(source, env=Traced, policy=ChatPolicy(Parrot()), workers=Workers(1))
+    assert [episode.reward for episode in result.episodes] == [None, 9, 9, 9]
+    assert result.episodes[0].error.type == "WorkerLost"
 
 
 async def test_leaving_a_run_cancels_its_workers_episodes_and_a_resume_goes_on_from_the_turn(tmp_path):
@@ -172,6 +169,30 @@ async def test_a_fatal_error_or_a_spent_budget_stops_every_worker():
         await run_episodes(
             tasks(999), env=Talk, policy=ChatPolicy(Parrot()), budget=Budget(tokens=99), workers=TWO
         )
+
+
+async def test_a_budget_awaits_every_workers_calls_and_a_spent_one_starts_none(tmp_path):
+    model = Parrot(lambda messages: anyio.sleep(0.02 * (1 + int(messages[0]["content"][0]))))
+    options = {"env": Talk, "budget": Budget(tokens=120), "out": tmp_path, "resume": True, "workers": TWO}
+    spends = []
+    for _ in range(2):
+        with pytest.raises(RunStopped, match="token budget is spent") as stopped:
+            await run_episodes(tasks(8, 999), policy=ChatPolicy(model), **options)
+        spends.append(stopped.value.result.summary.spend)
+    assert [spend.calls_without_usage for spend in spends] == [0, 0]
+    assert spends[1].calls <= spends[0].calls
+
+
+async def test_a_worker_that_falls_silent_is_replaced(tmp_path):
+    async def policy(turn):
+        with suppress(FileExistsError):
+            (tmp_path / "froze").mkdir()
+            threading.Event().wait()
+        return 1
+
+    limits = Limits(env_timeout=1, policy_timeout=1, scorer_timeout=1, close_timeout=1)
+    result = await run_episodes(tasks(2), env=walk, policy=policy, limits=limits, workers=Workers(1))
+    assert result.summary.scored == 2
 
 
 async def test_what_workers_cannot_do_is_refused_before_any_work(tmp_path):

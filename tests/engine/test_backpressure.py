@@ -161,6 +161,15 @@ async def test_a_run_ends_once_it_has_enough_groups_and_reports_its_bias():
     )
 
 
+async def test_a_group_with_no_reward_is_not_one_of_enough():
+    async def policy(turn):
+        return 1 / (int(turn.task_id) > 2)
+
+    options = {"env": walk, "policy": policy, "limits": Limits(episodes=1), "enough_groups": 2}
+    summary = (await run_episodes(tasks(50), **options)).summary
+    assert (summary.status, summary.failed, summary.scored) == ("enough", 3, 2)
+
+
 async def test_a_group_is_admitted_whole():
     gate = Gate()
     async with (

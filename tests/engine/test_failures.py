@@ -3,6 +3,7 @@ import logging
 import subprocess
 import sys
 from collections import Counter
+from contextlib import AsyncExitStack, suppress
 
 import anyio
 import pytest
@@ -93,9 +94,25 @@ async def test_every_call_has_a_deadline(hook):
 
 
 @pytest.mark.parametrize("hook", ["step", "policy", "scorer"])
-async def test_a_hook_that_exits_costs_only_its_episode(hook):
-    result = await run_episodes(tasks(3), **troubled(hook, raising(SystemExit(1))))
+@pytest.mark.parametrize(
+    "error",
+    [SystemExit(1), BaseException("a panic"), BaseExceptionGroup("two", [OSError(), SystemExit()])],
+    ids=repr,
+)
+async def test_a_hook_that_exits_or_panics_costs_only_its_episode(hook, error):
+    result = await run_episodes(tasks(3), **troubled(hook, raising(error)))
     assert [episode.stop for episode in result.episodes] == ["terminated", "error", "terminated"]
+
+
+@pytest.mark.parametrize("hook", ["step", "policy", "scorer"])
+async def test_an_answer_that_comes_after_a_swallowed_deadline_is_no_answer(hook):
+    async def swallow(task_id):
+        with suppress(BaseException):
+            await anyio.sleep_forever()
+
+    limits = Limits(**{f"{STAGES[hook]}_timeout": 0.05})
+    [episode] = (await run_episodes(tasks(1, 1), limits=limits, **troubled(hook, swallow))).episodes
+    assert (episode.reward, episode.error.type) == (None, "TimeoutError")
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
@@ -149,6 +166,44 @@ async def test_retries_are_bounded_and_redo_only_what_failed(hook, plays, failur
 
     [episode] = (await run_episodes(tasks(1, 1), retries=2, **troubled(hook, flaky, closed))).episodes
     assert (episode.reward, len(episode.retried), closed["0"]) == (reward, 2, plays)
+
+
+@pytest.mark.parametrize("fate", ["ends", "raises", "hangs", "is left", "loses its helper"])
+async def test_an_environment_may_keep_a_task_group_open_from_reset_to_close(fate):
+    gate, closed = Gate(), []
+
+    async def helper():
+        if fate == "loses its helper":
+            raise OSError("the session broke")
+        await anyio.sleep_forever()
+
+    class Session(Walk):
+        async def reset(self):
+            self.stack = AsyncExitStack()
+            self.helpers = await self.stack.enter_async_context(anyio.create_task_group())
+            self.helpers.start_soon(helper)
+
+        async def step(self, action):
+            if fate == "raises":
+                raise KeyError("lost")
+            if fate != "ends":
+                await gate.hold()
+            return await super().step(action)
+
+        async def close(self):
+            closed.append(self.task.id)
+            self.helpers.cancel_scope.cancel()
+            await self.stack.aclose()
+
+    limits = Limits(env_timeout=0.5 if fate == "hangs" else 60)
+    async with Runtime(limits) as runtime, runtime.stream(tasks(2), env=Session, policy=one) as run:
+        if fate == "is left":
+            await gate.holding(2)
+        else:
+            assert len([episode async for episode in run]) == 2
+    assert sorted(closed) == ["0", "1"]
+    assert run.summary.stops == {{"ends": "terminated", "is left": "cancelled"}.get(fate, "error"): 2}
+    assert fate != "loses its helper" or "the session broke" in str(run.summary)
 
 
 async def test_trouble_in_close_is_noted_and_the_reward_stands():

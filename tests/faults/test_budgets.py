@@ -49,6 +49,29 @@ async def test_a_run_stops_at_its_budget_wastes_no_call_and_resumes(tmp_path, sm
     assert (summary.scored, len(model.asked), summary.spend.calls, summary.spend.cost) == (8, 32, 32, 64)
 
 
+async def test_what_was_played_but_not_scored_still_counts_against_the_budget(tmp_path):
+    async def judge(episode):
+        await model.complete([{"role": "user", "content": "Well?"}])
+        return 1
+
+    model = Parrot()
+    options = {"env": talk, "policy": ChatPolicy(model), "scorer": judge, "out": tmp_path, "resume": True}
+    for _ in range(3):
+        with pytest.raises(RunStopped) as stopped:
+            await run_episodes(tasks(9, 2), budget=Budget(tokens=24), limits=Limits(episodes=1), **options)
+        assert len(model.asked) == stopped.value.result.summary.spend.calls == 2
+
+
+async def test_a_plain_hook_with_a_loop_of_its_own_is_held_to_the_budget():
+    def policy(turn):
+        return anyio.run(model.complete, turn.observation).message
+
+    model, options = Parrot(), {"budget": Budget(tokens=30), "prices": PRICES, "limits": Limits(episodes=1)}
+    with pytest.raises(RunStopped, match="token budget is spent") as stopped:
+        await run_episodes(tasks(9), env=talk, policy=policy, **options)
+    assert (len(model.asked), stopped.value.result.summary.spend.cost) == (3, 6)
+
+
 async def test_a_budget_that_the_last_call_reaches_does_not_stop_the_run():
     result = await run_episodes(tasks(1, 2), env=Talk, policy=ChatPolicy(Parrot()), budget=Budget(tokens=24))
     assert result.summary.status == "complete"

@@ -12,6 +12,7 @@ from actors import (
     ConfigError,
     InvalidAction,
     Limits,
+    Runtime,
     ScriptedPolicy,
     Step,
     isolated_env,
@@ -140,6 +141,16 @@ async def test_an_isolated_judges_calls_are_in_the_record():
         tasks(1), env=Walk, policy=one, samples=2, group_scorer=isolated_scorer(judge)
     )
     assert (result.summary.scored, result.summary.spend.input_tokens) == (2, 10)
+
+
+async def test_a_long_lived_runtime_lets_go_of_old_workers():
+    async with Runtime() as runtime:
+        workers = []
+        for number in range(4):
+            scorer = isolated_scorer(lambda episode, number=number: os.getpid())
+            result = await runtime.run(tasks(1), env=walk, policy=one, scorer=scorer)
+            workers.append(int(result.episodes[0].reward))
+        assert list(map(is_running, workers)) == [False, False, True, True]
 
 
 def test_what_cannot_be_sent_to_a_worker_is_refused_at_once():

@@ -75,4 +75,4 @@ def test_a_journal_of_nonsense_replays_nothing(recorded, entries):
     (path / "journal.jsonl").write_bytes(b"".join(orjson.dumps(entry) + b"\n" for entry in entries))
     journal = Journal(path, pytest.fail)
     journal.load(lambda task_id, sample: False)
-    assert list(journal.calls()) == []
+    assert [call for *_, calls in journal.unfinished() for call in calls] == []

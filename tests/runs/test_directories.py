@@ -7,6 +7,7 @@ from actors import (
     Environment,
     FatalError,
     Limits,
+    Prompt,
     RunStopped,
     Runtime,
     Step,
@@ -226,6 +227,7 @@ async def test_resume_survives_a_damaged_file(tmp_path, damage):
         ({"samples": 2}, "samples was 1 and is now 2"),
         ({"policy": Player()}, "policy was one and is now Player"),
         ({"env": Environment(factory=walk, args={"size": 3})}, "args.size was not set and is now 3"),
+        ({"env": Environment(factory=walk, prompt=Prompt(system="Hurry."))}, "prompt_digest was not set"),
         ({"tasks": tasks(2, length=5)}, "task '0' has changed"),
     ],
 )
@@ -236,6 +238,21 @@ async def test_resume_refuses_a_change_by_naming_it(tmp_path, change, message):
     with pytest.raises(ConfigError, match=message):
         await run_episodes(**options | change)
     assert snapshot(tmp_path) == before
+
+
+async def test_a_refused_resume_sets_nothing_aside_and_a_short_one_owns_up(tmp_path):
+    options = {"env": walk, "out": tmp_path, "resume": True}
+    await run_episodes(tasks(4), policy=Player({"2#0", "3#0"}), **options)
+    before = snapshot(tmp_path)
+    with pytest.raises(ConfigError, match="task '3' has changed"):
+        await run_episodes([*tasks(3), Task("3", 9)], policy=Player(), retry_failed=True, **options)
+    assert snapshot(tmp_path) == before
+
+    short = await run_episodes(tasks(1), policy=Player(), retry_failed=True, **options)
+    assert "include 1 episode of an earlier leg whose tasks were not among" in str(short.summary)
+    for summary in (short.summary, open_run(tmp_path).summary):
+        assert "2 episodes that had failed or not finished in an earlier leg" in str(summary)
+    assert (await run_episodes(tasks(4), policy=Player(), **options)).summary.warnings == []
 
 
 async def test_a_credential_among_the_arguments_is_not_recorded(tmp_path):
