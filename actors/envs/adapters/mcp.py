@@ -1,0 +1,155 @@
+"""A tool environment on an MCP server's tools, as `mcp:COMMAND` or `mcp:URL`."""
+
+import functools
+import os
+import re
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
+
+import anyio
+
+from actors.envs import datasets
+from actors.envs.adapters.mcp_connection import CONNECT_SECONDS, Connection, Connections, Server, ServerLost
+from actors.envs.tools.env import Toolbox, ToolChat, tool_environment
+from actors.envs.tools.tool import Tool
+from actors.threads import on_a_thread
+from protocol.chat import Message
+from protocol.errors import ConfigError, InvalidAction
+from protocol.interfaces import Environment, Step
+from protocol.plain import as_text
+from protocol.records import Task
+from protocol.site import current_site
+
+MAX_PAGES = 100
+"""Of a server's list of tools."""
+
+
+async def load_environment(
+    address: str,
+    /,
+    *,
+    tasks: Any,
+    tools: list[str] | str | None = None,
+    env: list[str] | str | None = None,
+    api_key_env: str | None = None,
+    per_episode: bool = False,
+    system: str | None = None,
+    max_turns: int = 20,
+    timeout: float = 60.0,  # noqa: ASYNC109 - it is for one call of a tool.
+    max_output: int = 16_000,
+    parallel: bool = True,
+    replayable: bool = False,
+    input_column: str | None = None,
+    target_column: str | None = None,
+    id_column: str | None = None,
+    template: str | None = None,
+    encoding: str | None = None,
+) -> Environment:
+    """Connects once, to list the tools. `tasks` is a data file, or tasks themselves."""
+    server = Server(address, _names(env), api_key_env)
+    if isinstance(tasks, str | os.PathLike):
+        read = functools.partial(
+            datasets.load_environment,
+            os.fspath(tasks),
+            input_column=input_column,
+            target_column=target_column,
+            id_column=id_column,
+            template=template,
+            encoding=encoding,
+        )
+        tasks = (await on_a_thread(read)).tasks
+    chat = tool_environment(
+        map(_tool, _chosen(await _listed(server), _names(tools))),
+        tasks=tasks,
+        system=system,
+        max_turns=max_turns,
+        timeout=timeout,
+        max_output=max_output,
+        parallel=parallel,
+        replayable=replayable,
+    )
+    factory = functools.partial(start_chat, toolbox=chat.factory, server=server, per_episode=per_episode)
+    return replace(chat, factory=factory, name=f"mcp:{server}")
+
+
+async def start_chat(task: Task, *, toolbox: Any, server: Server, per_episode: bool) -> "McpChat":
+    site = current_site.get()
+    if per_episode or site is None or not site.shared.is_at_hand:
+        return McpChat(toolbox, task, Connection(server), owns_it=True)
+    return McpChat(toolbox, task, await site.shared.get(Connections).to(server), owns_it=False)
+
+
+class McpChat(ToolChat):
+    def __init__(self, toolbox: Toolbox, task: Task, connection: Connection, *, owns_it: bool) -> None:
+        tools = {
+            name: replace(tool, call=functools.partial(tool.call, connection=connection))  # type: ignore[call-arg]
+            for name, tool in toolbox.tools.items()
+        }
+        super().__init__(replace(toolbox, tools=tools), task)
+        self._connection, self._owns_it = connection, owns_it
+
+    async def reset(self) -> list[Message]:
+        await self._connection.opened()  # Before the model is paid, and outside any tool's deadline.
+        return await super().reset()
+
+    async def step(self, reply: Message | str) -> Step[list[Message]]:
+        step = await super().step(reply)
+        if step.info.get("tool_errors") and self._connection.lost:  # Not the model's fault, so no score.
+            raise ServerLost(self._connection.lost)
+        return step
+
+    async def close(self) -> None:
+        if self._owns_it:
+            await self._connection.aclose()
+
+
+async def _listed(server: Server) -> list[Any]:
+    async def every_page(client: Any) -> list[Any]:
+        tools, cursor = [], None
+        with anyio.move_on_after(CONNECT_SECONDS):
+            for _ in range(MAX_PAGES):
+                page = await client.list_tools(cursor=cursor)
+                tools += page.tools
+                if not (cursor := page.next_cursor):
+                    return tools
+        raise ConfigError(f"{server} did not list its tools in {MAX_PAGES} pages and {CONNECT_SECONDS:g} s")
+
+    try:
+        async with aclosing(Connection(server)) as connection:
+            return list(await connection.ask(every_page))
+    except ServerLost as error:
+        needs = "any token (-a api_key_env=NAME)" if server.is_remote else "its variables (-a env=PATH,HOME)"
+        raise ConfigError(f"{error}; check what follows mcp:, and {needs}") from None
+
+
+def _chosen(listed: list[Any], names: tuple[str, ...]) -> list[Any]:
+    known = [tool.name for tool in listed]
+    if unknown := set(names).difference(known):
+        raise ConfigError(f"the server has no tool called {min(unknown)!r}; it has {', '.join(known)}")
+    return [tool for tool in listed if not names or tool.name in names]
+
+
+def _tool(listed: Any) -> Tool:
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", listed.name)[:64]  # MCP allows names that model servers refuse.
+    call = functools.partial(_call, listed.name)
+    return Tool(name=name, description=listed.description or "", parameters=listed.input_schema, call=call)
+
+
+async def _call(name: str, arguments: dict[str, Any], *, connection: Connection) -> str:
+    result = await connection.ask(lambda client: client.call_tool(name, arguments))
+    text = "\n".join(map(_part_as_text, result.content))
+    if not text and result.structured_content is not None:
+        text = as_text(result.structured_content)
+    if result.is_error:
+        raise InvalidAction(text or "the tool failed")
+    return text
+
+
+def _part_as_text(part: Any) -> str:
+    text = getattr(getattr(part, "resource", part), "text", None)
+    return str(getattr(part, "uri", f"[{part.type} left out]") if text is None else text)
+
+
+def _names(given: list[str] | str | None) -> tuple[str, ...]:
+    return tuple(re.findall(r'[^\s,\[\]"]+', given) if isinstance(given, str) else given or ())
