@@ -148,3 +148,13 @@ async def test_an_opponent_that_is_asked_for_ever_fails_the_episode():
     env = await load_environment("textarena:PublicGoodsGame-v0", {"opponent": lambda turn: "hm", "seat": 1})
     [episode] = (await run_episodes(env=env, policy="random", max_tasks=1)).episodes
     assert "never came back" in episode.error.message
+
+
+async def test_levels_that_are_made_side_by_side_are_those_made_alone():
+    env, runs = await load_environment("textarena:Sokoban-v0"), []
+    for concurrency in (1, 4):
+        limits = Limits(episodes=concurrency)
+        result = await run_episodes(env=env, policy=ScriptedPolicy([]), max_tasks=4, limits=limits)
+        runs.append({episode.task_id: episode.initial for episode in result.episodes})
+    assert runs[0] == runs[1]
+    assert len(set(runs[0].values())) == 4

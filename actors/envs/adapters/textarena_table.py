@@ -3,6 +3,7 @@
 import functools
 import inspect
 import pkgutil
+import threading
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from textarena.envs.registration import ENV_REGISTRY
 from actors.envs.adapters.randomness import Dice, use_dice_in
 from protocol.errors import ConfigError
 
+_SETTING_UP = threading.Lock()  # Sokoban searches for its levels in global variables.
 _offline = ContextVar("offline", default=False)
 _download = nltk.download
 
@@ -44,7 +46,8 @@ class Table:
         try:
             _prepare(rules.name, rules.online)
             self._env = self._dice.call(textarena.make, rules.name, **rules.options)
-            self._dice.call(self._env.reset, num_players=rules.players, seed=seed)
+            with _SETTING_UP:
+                self._dice.call(self._env.reset, num_players=rules.players, seed=seed)
         finally:
             _offline.reset(token)
         if (seats := self._env.state.num_players) != rules.players:
