@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from actors.envs import datasets, freesolo
+from actors.envs import adapters, datasets, freesolo
 from actors.envs.arguments import fit_arguments
 from actors.envs.built_in import BUILT_IN, built_in_loader
 from actors.envs.remote.github import GitHub, fetch, known_commit
@@ -73,7 +73,7 @@ async def load_environment(
 
 def remote_reference(name: str, github: GitHub) -> Reference | None:
     """What `name` would fetch. A kind of local reference that claims it goes before the hub."""
-    remote = parse_reference(name, github.hub)
+    remote = None if adapters.has_prefix(name) else parse_reference(name, github.hub)
     return None if remote and remote.slug and _kind_of(name) else remote
 
 
@@ -116,6 +116,7 @@ def _kind_of(name: str) -> Callable[[str, Mapping[str, Any]], Loaded] | None:
     """How to load a local reference. The first test that it passes decides."""
     kinds: list[tuple[Callable[[str], bool], Callable[[str, Mapping[str, Any]], Loaded]]] = [
         (BUILT_IN.__contains__, lambda name, args: _call(built_in_loader(name), name, args)),
+        (adapters.has_prefix, adapters.load),
         (lambda name: os.path.isdir(_expanded(name)), _from_folder),  # noqa: PTH112 - it never raises.
         (datasets.is_data_file, _from_data_file),
         (names_code, _from_code),
