@@ -6,9 +6,11 @@ import sys
 from cyclopts import App, CycloptsError
 
 from actors.cli.check import check
+from actors.cli.init import init
 from actors.cli.listing import list_environments
 from actors.cli.race import race
 from actors.cli.run import run
+from actors.cli.run_file import fill_from_run_file
 from actors.cli.serve import serve
 from actors.cli.show import show
 from actors.cli.terminal import Exit, complain
@@ -21,10 +23,11 @@ app = App(
     version=__version__,
     result_action="return_value",
 )
-app.command(run)
+app.command(run, config=fill_from_run_file)
 app.command(race)
 app.command(list_environments, name="list")
 app.command(show)
+app.command(init)
 app.command(check)
 app.command(serve)
 

@@ -1,15 +1,20 @@
 """`episodes list`."""
 
 import inspect
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from actors.cli.options import Switch
+from actors.cli.policy_options import MODEL_ALONE
 from actors.cli.terminal import print_json, print_rows
 from actors.envs.built_in import BUILT_IN, built_in_loader
+from actors.scorers.matchers import MATCHERS
+from actors.usercode.plugins import Plugin, installed_plugins
 
 
 def list_environments(*, json: Switch = False) -> None:
-    """List the built-in environments, with their arguments and policies.
+    """List the built-in environments, with their arguments and policies, and what packages add.
 
     Parameters
     ----------
@@ -17,8 +22,10 @@ def list_environments(*, json: Switch = False) -> None:
         Print the list as JSON.
     """
     entries = [_entry(name) for name in BUILT_IN]
+    plugins = installed_plugins()
+    added = [_plugin_entry(plugin, plugins, entries) for plugin in plugins]
     if json:
-        print_json(entries)
+        print_json(entries + added)
         return
     rows = []
     for entry in entries:
@@ -27,6 +34,10 @@ def list_environments(*, json: Switch = False) -> None:
         rows.append(("", f"policies (--policy): {', '.join(entry['policies'])}"))
         if entry["model_policies"]:
             rows.append(("", f"of those, taking --model: {', '.join(entry['model_policies'])}"))
+    for entry in added:
+        rows.append((entry["name"], f"{entry['kind']} from {entry['package']}: {entry['reference']}"))
+        if entry["problem"]:
+            rows.append(("warning", entry["problem"]))
     print_rows(rows)
 
 
@@ -34,9 +45,29 @@ def _entry(name: str) -> dict[str, Any]:
     loader = built_in_loader(name)
     env = loader()
     return {
+        "kind": "environment",
         "name": name,
         "description": (inspect.getdoc(loader) or "").partition("\n")[0],
         "arguments": list(inspect.signature(loader).parameters),
         "policies": list({**env.baselines, **env.model_policies}),
         "model_policies": list(env.model_policies),
     }
+
+
+def _plugin_entry(
+    plugin: Plugin, plugins: Sequence[Plugin], built_in: Sequence[dict[str, Any]]
+) -> dict[str, Any]:
+    """From its package's metadata alone, so that a broken or slow plugin costs the list nothing."""
+    kind, name = plugin.kind, plugin.name
+    ours = {"environment": [*BUILT_IN], "policy": [MODEL_ALONE], "scorer": [*MATCHERS, "judge"]}[kind]
+    owners = [env["name"] for env in built_in if kind == "policy" and name in env["policies"]]
+    clash = None
+    if not plugin.has_usable_name:
+        clash = "a name may hold only letters, digits, - and _"
+    elif name in ours:
+        clash = f"the built-in {kind} {name} goes first"
+    elif any((p.kind, p.name) == (kind, name) and p.reference != plugin.reference for p in plugins):
+        clash = f"another package registers the {kind} {name} too"
+    elif owners:
+        clash = f"in {' and '.join(owners)}, the built-in policy {name} goes first"
+    return asdict(plugin) | {"problem": clash and f"{clash}; for this one, write {plugin.reference}"}

@@ -19,6 +19,7 @@ from actors.engine.runtime import Runtime, block_on
 from actors.envs.arguments import Typed, parse_pairs
 from actors.service import MISSING_EXTRA, create_service
 from actors.usercode.importing import names_code
+from actors.usercode.plugins import plugin_reference
 from protocol.errors import ConfigError
 from protocol.interfaces import Policy
 
@@ -44,14 +45,14 @@ def serve(
     log_level: LogLevel = "warning",
     limits: LimitOptions = LimitOptions(),
 ) -> int:
-    """Serve rollouts, runs and interactive environments over HTTP.
+    """Serve rollouts, runs and interactive environments over HTTP, and to OpenEnv's client.
 
     Callers need the key in ENVIRONMENT_API_KEY. Without one, a key is made and printed once.
 
     Parameters
     ----------
     envs
-        Built-in names, file.py or module:factory. By default sokoban.
+        Names from `episodes list`, file.py or module:factory. By default sokoban.
     host
         The address to listen on.
     port
@@ -63,7 +64,7 @@ def serve(
     allow
         Values that a request may choose: KEY=A,B or ENV.KEY=1..9, or PROVIDER.model=A,B.
     policy
-        A policy of your own to offer, as file.py:name.
+        A policy of your own to offer, as file.py:name or a plugin's name.
     provider
         A model endpoint to offer: groq, openai, anthropic, or NAME=URL.
     provider_key
@@ -174,9 +175,11 @@ def _choices(text: str) -> Collection[Any]:
 
 
 def _policy(reference: str) -> Policy:
-    if not names_code(reference):
-        raise ConfigError("an environment's own policies are always offered; --policy takes file.py:name")
-    return imported_policy(reference)
+    if not (code := reference if names_code(reference) else plugin_reference("policy", reference)):
+        raise ConfigError(
+            "an environment's own policies are always offered; --policy takes file.py:name or a plugin's name"
+        )
+    return imported_policy(code)
 
 
 def _providers(providers: list[str], keys: list[str]) -> dict[str, dict[str, Any]]:

@@ -10,13 +10,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from actors.envs import adapters, datasets, freesolo
+from actors.envs import adapters, datasets, freesolo, openenv
 from actors.envs.arguments import fit_arguments
 from actors.envs.built_in import BUILT_IN, built_in_loader
 from actors.envs.remote.github import GitHub, fetch, known_commit
 from actors.envs.remote.references import ENTRY_FILE, Reference, parse_reference
 from actors.threads import on_a_thread
 from actors.usercode.importing import describe_error, import_reference, names_code, names_module
+from actors.usercode.plugins import plugin_reference
 from protocol.errors import ActorsError, ConfigError
 from protocol.interfaces import Environment
 from protocol.records import Task
@@ -43,7 +44,7 @@ async def load_environment(
     resume: str | os.PathLike[str] | None = None,
     github: GitHub | None = None,
 ) -> Environment:
-    """Loads an environment by a built-in name, or from a folder, `file.py[:name]`, `module[:name]` or GitHub.
+    """Loads an environment by its name, or from a folder, `file.py[:name]`, `module[:name]` or an address.
 
     The name is a function that takes `args` and returns an `Environment` or an environment class, or is one
     of those itself. Left out, it is `load_environment`, or else the file's only environment class.
@@ -73,7 +74,8 @@ async def load_environment(
 
 def remote_reference(name: str, github: GitHub) -> Reference | None:
     """What `name` would fetch. A kind of local reference that claims it goes before the hub."""
-    remote = None if adapters.has_prefix(name) else parse_reference(name, github.hub)
+    is_adapted = adapters.has_prefix(name) or openenv.names_server(name)  # These may hold any URL.
+    remote = None if is_adapted else parse_reference(name, github.hub)
     return None if remote and remote.slug and _kind_of(name) else remote
 
 
@@ -108,7 +110,8 @@ def _load(name: str, args: Mapping[str, Any]) -> Loaded:
         return _from_code(name, args)
     raise ConfigError(
         f"there is no environment called {name!r}; name one of {', '.join(BUILT_IN)}, "
-        "a data file, a file.py, a folder, a module:factory or github:OWNER/REPO"
+        "a plugin (see `episodes list`), a data file, a file.py, a folder, a module:factory, openenv:URL "
+        "or github:OWNER/REPO"
     )
 
 
@@ -117,11 +120,21 @@ def _kind_of(name: str) -> Callable[[str, Mapping[str, Any]], Loaded] | None:
     kinds: list[tuple[Callable[[str], bool], Callable[[str, Mapping[str, Any]], Loaded]]] = [
         (BUILT_IN.__contains__, lambda name, args: _call(built_in_loader(name), name, args)),
         (adapters.has_prefix, adapters.load),
+        (openenv.names_server, _from_openenv),
+        (lambda name: bool(plugin_reference("environment", name)), _from_plugin),
         (lambda name: os.path.isdir(_expanded(name)), _from_folder),  # noqa: PTH112 - it never raises.
         (datasets.is_data_file, _from_data_file),
         (names_code, _from_code),
     ]
     return next((load for claims, load in kinds if claims(name)), None)
+
+
+def _from_openenv(name: str, args: Mapping[str, Any]) -> Loaded:
+    return _call(functools.partial(openenv.load_environment, name), "an OpenEnv server", args)
+
+
+def _from_plugin(name: str, args: Mapping[str, Any]) -> Loaded:
+    return _from_code(str(plugin_reference("environment", name)), args)
 
 
 def _from_folder(name: str, args: Mapping[str, Any]) -> Loaded:

@@ -1,0 +1,133 @@
+"""`episodes init`."""
+
+import os.path
+import re
+import shlex
+from pathlib import Path
+
+from actors.cli.terminal import command, say
+from protocol.errors import ConfigError
+
+_ENVIRONMENT = '''\
+"""Guess a hidden number from hints. Replace the rules with your own, and keep the shape."""
+
+from random import Random
+
+from actors import Environment, InvalidAction, Prompt, Step, Task, Turn
+
+
+class Game:
+    """One is made for each episode, so keep all state on self."""
+
+    def __init__(self, task: Task) -> None:
+        self.low, self.high = 1, task.input
+        self.secret = Random(task.seed).randint(self.low, self.high)
+        self.guesses_left = self.high.bit_length()
+
+    async def reset(self) -> dict[str, int]:
+        return self.observe()
+
+    async def step(self, guess: int) -> Step[dict[str, int]]:
+        if type(guess) is not int or not self.low <= guess <= self.high:
+            raise InvalidAction(f"guess a whole number from {self.low} to {self.high}")
+        self.guesses_left -= 1
+        if guess < self.secret:
+            self.low = guess + 1
+        elif guess > self.secret:
+            self.high = guess - 1
+        won = guess == self.secret
+        over = won or not self.guesses_left
+        return Step(self.observe(), reward=float(won), terminated=over, info={"success": won})
+
+    def observe(self) -> dict[str, int]:
+        return {"low": self.low, "high": self.high, "guesses_left": self.guesses_left}
+
+
+async def halve(turn: Turn) -> int:
+    return (turn.observation["low"] + turn.observation["high"]) // 2
+
+
+async def random(turn: Turn) -> int:
+    return turn.rng.randint(turn.observation["low"], turn.observation["high"])
+
+
+# How a model is shown the game, and how its tool call becomes an action.
+PROMPT = Prompt(
+    system="Find the hidden number before your guesses run out.",
+    show=lambda seen: "It is from {low} to {high}. Guesses left: {guesses_left}.".format(**seen),
+    schema={"type": "object", "properties": {"guess": {"type": "integer"}}, "required": ["guess"]},
+    read=lambda arguments: arguments["guess"],
+)
+
+
+def load_environment(largest: int = 100, games: int = 20) -> Environment:
+    """Its parameters are what `-a KEY=VALUE` sets."""
+    return Environment(
+        factory=Game,
+        tasks=[Task(id=f"game-{number}", input=largest) for number in range(games)],
+        prompt=PROMPT,
+        baselines={"halve": halve, "random": random},
+    )
+'''
+
+_TEST = """\
+import asyncio
+from pathlib import Path
+
+from actors import check_environment, load_environment, run_episodes_sync
+
+ENV = asyncio.run(load_environment(Path(__file__).parent))
+
+
+def test_halving_always_wins():
+    summary = run_episodes_sync(env=ENV, policy="halve").summary
+    assert not summary.failed
+    assert summary.success.mean == 1
+
+
+def test_it_keeps_the_contract_and_is_deterministic():
+    for finding in asyncio.run(check_environment(ENV)):
+        assert finding.outcome == "passed", finding.detail
+"""
+
+_RUN_FILE = """\
+# The keys are the flags of `episodes run`, and a flag on the command line wins.
+env = "environment.py"
+samples = 2
+# model = "my-model"
+# base_url = "http://127.0.0.1:8000/v1"
+
+[arg]
+largest = 100
+"""
+
+
+def init(name: str, /) -> None:
+    """Write a working environment, its test and a run file into a folder. Nothing is overwritten.
+
+    Parameters
+    ----------
+    name
+        The folder, which is made if need be.
+    """
+    if not name.strip():
+        raise ConfigError("the environment needs a name; try `episodes init maze`")
+    folder = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's raises for an unknown user.
+    # Named for the folder, as pytest refuses two test files of one name.
+    test = f"test_{re.sub(r'[^0-9A-Za-z]+', '_', folder.resolve().name)}.py"
+    files = {folder / "environment.py": _ENVIRONMENT, folder / test: _TEST, folder / "run.toml": _RUN_FILE}
+    if taken := next(filter(os.path.lexists, files), None):
+        raise ConfigError(f"{taken} exists, so nothing was written; choose another name")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for path, text in files.items():
+            with path.open("x", encoding="utf-8") as file:
+                file.write(text)
+    except OSError as error:
+        raise ConfigError(f"cannot write to {folder}: {error.strerror}; choose another name") from None
+
+    place = os.path.join(".", folder)  # noqa: PTH118 - the ./ keeps it from being taken for a built-in.
+    say(f"Wrote {', '.join(map(str, files))}. Next:")
+    say(f"  {command('run', f'{place}/run.toml')}")
+    say(f"  {command('check', place)}")
+    say(f"  pytest {shlex.quote(place)}")

@@ -1,0 +1,181 @@
+"""OpenEnv's protocol from the client's side: one WebSocket a session, strictly request then reply."""
+
+import asyncio
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+import anyio
+
+from actors.models.transport import Route, Transport
+from protocol.errors import ActorsError, ConfigError, InvalidAction, explain
+from protocol.plain import MAX_VALUE_BYTES, as_text, json_object
+
+OPENING_SECONDS = 300
+"""For the handshake and for the server to make its environment."""
+_GOODBYE_SECONDS = 5
+_HANG_UP_SECONDS = 1
+_KEY_REMEDY = "if it needs a key, pass -a api_key_env=VARIABLE"
+
+
+class ServerError(ActorsError):
+    """The server failed or went away. A new session may fare better."""
+
+    retriable = True
+
+
+class Refused(ServerError):
+    """The server answered with an error, and the session goes on."""
+
+
+class Full(ServerError):
+    def __init__(self, capacity: object = None) -> None:
+        super().__init__("the OpenEnv server has no free session")
+        self.capacity = capacity if isinstance(capacity, int) else None
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    """It holds the name of the key's variable, not the key, because it is sent to workers."""
+
+    url: str
+    api_key_env: str | None
+
+    def key(self) -> str:
+        return os.environ.get(self.api_key_env or "", "").strip()
+
+    def route(self, path: str) -> Route:
+        headers = {"Authorization": f"Bearer {self.key()}"} if self.key() else {}
+        return Route(f"{self.url}/{path}", headers, OPENING_SECONDS, None)
+
+    async def get(self, path: str) -> dict[str, Any]:
+        """Empty if the server has no such page."""
+        route, transport = self.route(path), Transport()
+        try:
+            response = await transport.peek(route, route.url.path)
+        finally:
+            await transport.aclose()
+        if response is None:
+            raise ConfigError(f"{self.url} did not answer; start the OpenEnv server, or check its address")
+        if response.status in (400, 401, 403):
+            raise ConfigError(f"{self.url} refused the request with {response.status}; {_KEY_REMEDY}")
+        return (response.status == 200 and json_object(response.body.decode(errors="replace"))) or {}
+
+
+class Session:
+    """Frames carry no ids, so once a reply is missed the socket is useless. Nothing is ever sent twice."""
+
+    def __init__(self, server: Server, route: Route) -> None:
+        self._server = server
+        self._route = route
+        self._http = aiohttp.ClientSession(middlewares=[_no_redirects])
+        self._replies: asyncio.Queue[str | None] = asyncio.Queue(1)
+        self._reader: asyncio.Task[None] | None = None
+        self._in_sync = False
+        """Whether every request so far has had its reply."""
+
+    async def open(self) -> None:
+        """Raises Full. Call `close` however this ends."""
+        options = {k: v for k, v in self._route.options.items() if k in ("headers", "proxy", "ssl")}
+        with anyio.move_on_after(OPENING_SECONDS), self._as_server_errors():
+            self._socket = await self._http.ws_connect(
+                self._route.url, max_msg_size=MAX_VALUE_BYTES, **options
+            )
+            self._reader, self._in_sync = asyncio.create_task(self._read()), True
+            # A full server accepts the handshake too. Any other answer shows that the session is ours.
+            with suppress(Refused):
+                await self.ask("state")
+            return
+        raise ServerError(f"{self._server.url} opened no session within {OPENING_SECONDS} s")
+
+    async def ask(self, kind: str, data: Any = None) -> dict[str, Any]:
+        if not self._in_sync:
+            raise ServerError("the session has lost a reply, so it takes no more requests")
+        frame = as_text({"type": kind} if data is None else {"type": kind, "data": data})
+        self._in_sync = False
+        with suppress(ConnectionError, aiohttp.ClientError):  # Why the server left may be waiting to be read.
+            await self._socket.send_str(frame)
+        if (text := await self._replies.get()) is None:
+            raise ServerError(
+                f"the connection to {self._server.url} ended before the reply to `{kind}`; "
+                f"the server stopped, or sent over {MAX_VALUE_BYTES >> 20} MiB"
+            )
+        reply = json_object(text) or {}
+        expected, data = "state" if kind == "state" else "observation", reply.get("data")
+        if reply.get("type") not in (expected, "error") or not isinstance(data, dict):
+            raise ServerError(f"the reply to `{kind}` is not OpenEnv's: {self._hidden(text)!r:.200}")
+        self._in_sync = True
+        if reply["type"] == "error":
+            raise self._error(kind, data)
+        return data
+
+    async def close(self) -> None:
+        try:
+            if self._in_sync:  # The server frees its place before it hangs up, so the next session finds it.
+                self._in_sync = False
+                with anyio.move_on_after(_GOODBYE_SECONDS), suppress(ConnectionError, aiohttp.ClientError):
+                    await self._socket.send_str('{"type":"close"}')
+                    await self._replies.get()
+        finally:
+            with anyio.CancelScope(shield=True):
+                if self._reader is not None:
+                    self._reader.cancel()
+                    await asyncio.wait([self._reader])
+                    with anyio.move_on_after(_HANG_UP_SECONDS):
+                        await self._socket.close()
+                await self._http.close()
+
+    async def _read(self) -> None:
+        # aiohttp answers pings only while it reads, and servers drop a client that is silent for 20 s,
+        # as this one would be while a model thinks.
+        while (message := await self._socket.receive()).type is aiohttp.WSMsgType.TEXT:
+            await self._replies.put(message.data)
+        await self._replies.put(None)
+
+    def _error(self, kind: str, data: dict[str, Any]) -> ActorsError:
+        code, said = data.get("code"), as_text(data.get("message"))
+        if isinstance(faults := data.get("errors"), list) and faults:
+            said = "; ".join(map(_fault, faults))
+        said = f"{self._hidden(said):.2000}"
+        if code == "VALIDATION_ERROR" and kind == "step":
+            return InvalidAction(said)
+        if code == "CAPACITY_REACHED":
+            self._in_sync = False
+            return Full(data.get("max_sessions"))
+        failure = ServerError if code in ("FACTORY_ERROR", "SESSION_ERROR") else Refused
+        return failure(f"the server answered `{kind}` with {code}: {said}")
+
+    def _hidden(self, text: str) -> str:
+        return text.replace(key, "[redacted]") if (key := self._server.key()) else text
+
+    @contextmanager
+    def _as_server_errors(self) -> Iterator[None]:
+        """aiohttp's own errors carry the request, key and all."""
+        try:
+            yield
+        except aiohttp.ClientResponseError as error:
+            if error.status == 429:
+                raise Full from None
+            remedy = _KEY_REMEDY if error.status in (401, 403) else "check that it serves /ws"
+            raise ServerError(f"{self._server.url} refused a session with {error.status}; {remedy}") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise ServerError(f"cannot connect to {self._server.url}: {explain(error)}") from None
+
+
+async def _no_redirects(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    response = await send(request)
+    if 300 <= response.status < 400:
+        response.close()
+        raise ServerError("the server redirects its WebSocket, which is not followed; name the final address")
+    return response
+
+
+def _fault(fault: Any) -> str:
+    if not isinstance(fault, dict) or not isinstance(place := fault.get("loc"), list):
+        return as_text(fault)
+    return f"{'.'.join(map(str, place))}: {fault.get('msg')}".removeprefix(": ")

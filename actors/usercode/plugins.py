@@ -1,0 +1,69 @@
+"""What installed packages register by entry point. Finding a plugin reads metadata and imports nothing."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from protocol.errors import ConfigError
+
+Kind = Literal["environment", "policy", "scorer"]
+GROUPS: dict[str, Kind] = {
+    "episode_actors.environments": "environment",
+    "episode_actors.policies": "policy",
+    "episode_actors.scorers": "scorer",
+}
+_NAME = re.compile(r"\w[\w-]*")  # Anything more could be taken for a path or a module.
+
+
+@dataclass(frozen=True, slots=True)
+class Plugin:
+    kind: Kind
+    name: str
+    reference: str
+    """As `module:name`."""
+    package: str
+    description: str
+
+    @property
+    def has_usable_name(self) -> bool:
+        return bool(_NAME.fullmatch(self.name))
+
+
+def installed_plugins() -> list[Plugin]:
+    return sorted(_scan(), key=lambda plugin: (plugin.kind, plugin.name, plugin.package))
+
+
+def plugin_reference(kind: Kind, name: str) -> str | None:
+    """What to import for the plugin of this name, in any letter case, if there is one."""
+    if not _NAME.fullmatch(name):
+        return None
+    found = [each for each in installed_plugins() if (each.kind, each.name) == (kind, name.casefold())]
+    if len({plugin.reference for plugin in found}) > 1:
+        choices = " or ".join(f"{plugin.reference} ({plugin.package})" for plugin in found)
+        raise ConfigError(f"several packages register the {kind} {name!r}; write {choices}")
+    return found[0].reference if found else None
+
+
+def _scan() -> Iterator[Plugin]:
+    from importlib.metadata import distributions  # Slow to import.
+
+    seen = set()
+    # Not entry_points(), where one package's damaged metadata raises for them all.
+    for distribution in distributions():
+        try:
+            points = [point for point in distribution.entry_points if point.group in GROUPS]
+            about = distribution.metadata.json if points else {}
+        except (OSError, TypeError, ValueError):
+            continue
+        if (package := about.get("name")) in seen:  # Only the first copy on the path is ever imported.
+            continue
+        seen.add(package)
+        for point in points:
+            yield Plugin(
+                GROUPS[point.group],
+                point.name.casefold(),
+                "".join(point.value.partition("[")[0].split()),
+                f"{package} {about.get('version')}",
+                str(about.get("summary", "")),
+            )

@@ -1,0 +1,36 @@
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.cli.conftest import records
+
+
+@pytest.mark.parametrize("name", ["maze", "sokoban", "my envs/l'été"])
+def test_what_it_writes_plays_and_passes_the_check_by_the_commands_it_prints(episodes, name):
+    run, check, _ = (shlex.split(line)[1:] for line in episodes("init", name).out.splitlines()[1:])
+    assert episodes("", *run, "--out", "out").code == 0
+    assert [record["reward"] for record in records("out")] == [1] * 40
+    assert [line.split()[0] for line in episodes("", *check).out.splitlines()] == ["passed"] * 4
+
+
+def test_what_it_writes_passes_its_own_test(episodes):
+    episodes("init maze")
+    ran = subprocess.run(
+        [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "maze"],
+        capture_output=True,
+        text=True,
+        timeout=100,
+    )
+    assert "2 passed" in ran.stdout
+
+
+def test_it_writes_nothing_if_any_file_exists(episodes):
+    Path("maze").mkdir()
+    Path("maze/run.toml").write_text("mine")
+    ran = episodes("init maze")
+    assert (ran.code, "run.toml exists" in ran.err) == (2, True)
+    assert [path.read_text() for path in Path("maze").iterdir()] == ["mine"]
+    assert "cannot write to game.py" in episodes("init game.py").err
