@@ -22,6 +22,7 @@ from protocol.plain import as_text, dumps
 
 MAX_BYTES = 2**20
 _MAY_NAME_CODE = ("env", "policy", "fallback", "scorer")
+_LOOKALIKES = re.compile("[\u00a0\u2018\u2019\u201c\u201d]")
 _PLACE_AND_REST = re.compile(r"(.*?)((?::[^\W\d][\w.]*)?(?:=[^=/]*)?)", re.DOTALL)
 
 
@@ -78,13 +79,16 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is over {MAX_BYTES >> 20} MiB; keep data in a file of its own")
-        return tomllib.loads("".join(read_text(path, None)))
+        return tomllib.loads(text := "".join(read_text(path, None)))
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}; check the path") from None
     except BadRow as error:
         raise ConfigError(f"{path}, line {error.line}, is not text; save the file as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f'{path} is not TOML: {error}; write key = "text", or key = 3') from None
+        remedy = 'write key = "text", or key = 3'
+        if _LOOKALIKES.search(text):
+            remedy = "it holds no-break spaces or curly quotes, so retype those as plain ones"
+        raise ConfigError(f"{path} is not TOML: {error}; {remedy}") from None
     except RecursionError:
         raise ConfigError(f"{path} nests too deeply; flatten it") from None
 

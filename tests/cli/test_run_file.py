@@ -97,6 +97,7 @@ def test_a_file_as_windows_saves_it_reads_the_same(encoding):
         ('env = "sokoban"\nout = "a\\u0000"', "out"),
         ("tasks = 3", "names no environment"),
         ("env = sokoban", "line 1"),
+        ('env =\u00a0"sokoban"', "no-break spaces"),
         ("a = " + "[" * 5_000, "nests too deeply"),
         ("#" * (2**20 + 1), "over 1 MiB"),
     ],
