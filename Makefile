@@ -17,7 +17,7 @@ test-all: test test-heavy
 
 .PHONY: test-heavy
 test-heavy: $(VENV)/.installed-test-heavy $(CACHE)/smollm2.gguf $(CACHE)/llama/bin/llama-server
-test-heavy: $(CACHE)/synth-ai-0.2.14 $(CACHE)/synth-ai-0.4.12
+test-heavy: $(CACHE)/synth-ai-0.2.14 $(CACHE)/synth-ai-0.4.12 $(CACHE)/openenv/.installed
 	HF_HUB_DISABLE_TELEMETRY=1 EPISODES_TEST_CACHE=$(CACHE) $(BIN)/pytest -q -m heavy --timeout 600
 
 lint: $(VENV)/.installed-lint
@@ -52,6 +52,13 @@ $(CACHE)/synth-ai-%: | $(BIN)/python
 	rm -rf $@.part
 	$(INSTALL) --no-deps --target $@.part synth-ai==$*
 	mv $@.part $@
+
+# A venv of its own, with only what its server and client import: no gradio and no hub.
+$(CACHE)/openenv/.installed: | $(BIN)/python
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	$(BIN)/python -m pip --python $(@D)/bin/python install --quiet fastapi uvicorn websockets requests 'fastmcp>=3,<4'
+	$(BIN)/python -m pip --python $(@D)/bin/python install --quiet --no-deps openenv==0.10.0
+	@touch $@
 
 $(CACHE)/llama/bin/llama-server:
 	@if command -v llama-server >/dev/null; then \

@@ -15,6 +15,7 @@ from actors.models.local import PREFIX, LocalModel
 from actors.policies.chat import ActionMode, ChatPolicy, Model
 from actors.policies.fallback import with_fallback
 from actors.usercode.importing import describe_error, import_reference, names_code
+from actors.usercode.plugins import plugin_reference
 from protocol.errors import ConfigError
 from protocol.interfaces import Environment, Policy
 
@@ -175,7 +176,9 @@ def _takes_the_model(env: Environment, name: str) -> bool:
 
 
 def named_policy(env: Environment, name: str) -> Policy:
-    """One of the environment's baselines, or a user's own as `file.py:name` or `module:name`."""
+    """One of the environment's baselines, a plugin, or a user's own as `file.py:name` or `module:name`."""
+    if name.casefold() not in map(str.casefold, env.baselines):
+        name = plugin_reference("policy", name) or name
     return imported_policy(name) if names_code(name) else find_baseline(env, name)
 
 

@@ -73,8 +73,8 @@ def run(
     Parameters
     ----------
     env
-        A built-in name (see `episodes list`), a data file, a file.py, a folder, a module:factory or
-        github:OWNER/REPO.
+        A name from `episodes list`, a data file, a file.py, a folder, a module:factory, openenv:URL or
+        github:OWNER/REPO. Or a run.toml, whose keys are `env` and these flags.
     policy
         One of the environment's policies (by default its first), or your own as file.py:name.
     tasks

@@ -14,6 +14,7 @@ from actors.scorers.judge import DEFAULT_LIMIT, Judge, for_the_judge
 from actors.scorers.matchers import MATCHERS, Matcher
 from actors.scorers.rubric import Rubric
 from actors.usercode.importing import import_reference, names_code
+from actors.usercode.plugins import plugin_reference
 from protocol.errors import ConfigError
 from protocol.interfaces import Scorer
 from protocol.records import Episode
@@ -72,6 +73,8 @@ class ScorerOptions:
                 pattern = self.pattern if name == "regex" else None
                 tolerance = self.tolerance if name == "numeric" else None
                 return Matcher(matcher, pattern=pattern, tolerance=tolerance or 0)
+        if plugin := plugin_reference("scorer", name):
+            return _Imported(plugin)
         raise ConfigError(
             f"there is no scorer called {reference!r}; use {', '.join(MATCHERS)}, judge or file.py:function"
         )

@@ -4,6 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +19,7 @@ from actors.engine.hooks import contain, failure_of, is_retriable
 from actors.engine.tasks import Drawn, derive_seed
 from protocol.chat import TokenChain
 from protocol.errors import InvalidAction, explain
-from protocol.interfaces import Seat, Turn
+from protocol.interfaces import EnvFactory, Seat, Turn
 from protocol.live import LiveStep
 from protocol.logs import log
 from protocol.plain import plain, safe_text
@@ -74,13 +75,29 @@ class EnvironmentActor:
         )
 
     async def _try_once(self) -> Exception | None:
+        """A factory with few places, as a server has, is waited for with no env slot held and no deadline."""
+        factory, meter = self._crew.plan.env.factory, self._crew.meters["env"]
+        if not hasattr(factory, "wait_for_room"):
+            return await self._try_with(factory)
+        async with AsyncExitStack() as room:
+            self._site.stage = "env"
+            meter.queued += 1
+            try:
+                admitted = await room.enter_async_context(factory.wait_for_room(self._site))
+            except Exception as error:
+                return error
+            finally:
+                meter.queued -= 1
+            return await self._try_with(admitted)
+
+    async def _try_with(self, factory: EnvFactory) -> Exception | None:
         env = EnvHandle(self._crew.stages.threads)
         seconds = self._crew.plan.episode_budget.seconds
         out_of_time = math.inf if seconds is None else anyio.current_time() + seconds
         try:
             with anyio.CancelScope(deadline=out_of_time) as deadline:
                 try:
-                    self._ending = await self._loop(env, deadline)
+                    self._ending = await self._loop(env, factory, deadline)
                 except BaseException as error:
                     return contain(error)
                 return None
@@ -95,11 +112,11 @@ class EnvironmentActor:
             if env.needs_closing:
                 await self._close(env)
 
-    async def _loop(self, env: EnvHandle, deadline: anyio.CancelScope) -> str:
+    async def _loop(self, env: EnvHandle, factory: EnvFactory, deadline: anyio.CancelScope) -> str:
         """Plays to the end, and says what the end was."""
         crew, plan, site, steps = self._crew, self._crew.plan, self._site, self._steps
         task = self._drawn.task_to_play()
-        observation = await self._call_env(deadline, env.open, plan.env.factory, task)
+        observation = await self._call_env(deadline, env.open, factory, task)
         self._initial, self._has_begun = plain(observation, "the observation"), True
         seat = Seat(task.id, self._sample, derive_seed(plan.seed, task.id, self._sample), plan.env.prompt)
         seat.initial, seat.target = self._initial, task.target if plan.policy_is_oracle else None

@@ -50,6 +50,8 @@ class Interactive:
         on_close: Callable[[], object] = lambda: None,
     ) -> None:
         self.observation: Any = None
+        self.raw_observation: Any = None
+        """As the environment gave it, which is what a `Prompt.show` takes."""
         self._stages, self._actors = runtime._opened()
         # One meter for them all, so together they take one run's turn at the stage.
         self._meter = runtime._past_load["env"]
@@ -89,7 +91,8 @@ class Interactive:
         self._send, self._inbox = anyio.create_memory_object_stream[_Move]()
         try:
             with self._send, self._inbox, self._life:
-                self.observation = plain(await self._call(env.open, factory, task), "the observation")
+                self.raw_observation = await self._call(env.open, factory, task)
+                self.observation = plain(self.raw_observation, "the observation")
                 task_status.started()
                 while (move := await self._next_move()) and await self._answer(env, move):
                     site.take_calls()  # No record will claim them.
@@ -122,8 +125,9 @@ class Interactive:
         if not self._turns_left:
             raise EpisodeOver("this episode is over and takes no more steps; start another")
         decision, started = Decision(plain(action, "the action")), time.time()
-        step = record_step(decision, await self._call(env.step, action), [], started, started)
-        self.observation = step.observation
+        outcome = await self._call(env.step, action)
+        step = record_step(decision, outcome, [], started, started)
+        self.observation, self.raw_observation = step.observation, outcome.observation
         self._turns_left = 0 if step.terminated or step.truncated else self._turns_left - 1
         return step if self._turns_left or step.terminated else replace(step, truncated=True)
 

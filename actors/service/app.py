@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from actors.service.api import api_routes
 from actors.service.guard import OPEN_PATHS, Guard
+from actors.service.openenv import openenv_routes
 from actors.service.parts import Parts
 from actors.service.refusals import NotAllowed, Refusal
 from actors.service.replies import Json, invalid, refused
@@ -27,7 +28,9 @@ class Service:
 
     def __init__(self, parts: Parts, cors_origins: Sequence[str]) -> None:
         self._parts = parts
-        self._app = _build(parts, [task_app_routes(parts), api_routes(parts)], cors_origins)
+        self._app = _build(
+            parts, [task_app_routes(parts), api_routes(parts), openenv_routes(parts)], cors_origins
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._app(scope, receive, send)

@@ -45,3 +45,5 @@ class Sessions:
         async with anyio.create_task_group() as closing:
             for session in list(self._open.values()):
                 closing.start_soon(session.close)
+        self.places.evict()  # Those that WebSockets hold.
+        await self.places.until_empty()
