@@ -9,13 +9,14 @@ from dataclasses import replace
 from typing import Any
 
 import anyio
+import anyio.lowlevel
 
 from actors.engine.account import SCORING, Account
 from actors.engine.budgets import Spent
 from actors.engine.contracts import as_decision, record_step
 from actors.engine.crew import Crew
-from actors.engine.handle import EnvHandle
-from actors.engine.hooks import contain, failure_of, is_retriable
+from actors.engine.handle import EnvHandle, OpeningTimedOut
+from actors.engine.hooks import failure_of, is_retriable
 from actors.engine.tasks import Drawn, derive_seed
 from protocol.chat import TokenChain
 from protocol.errors import InvalidAction, explain
@@ -23,7 +24,7 @@ from protocol.interfaces import EnvFactory, Seat, Turn
 from protocol.live import LiveStep
 from protocol.logs import log
 from protocol.plain import plain, safe_text
-from protocol.records import Episode, Failure, StepRecord, stop_for
+from protocol.records import Episode, Failure, StepRecord, Task, stop_for
 
 
 class EnvironmentActor:
@@ -37,7 +38,6 @@ class EnvironmentActor:
         self._started = time.time()
         self._initial: Any = None
         self._steps: list[StepRecord] = []
-        self._has_begun = False
         self._ending: str | None = None
         self._failure: Failure | None = None
         self._retried: list[Failure] = []
@@ -53,7 +53,7 @@ class EnvironmentActor:
             self._retried.append(failure)
             calls = [call for step in self._steps for call in step.calls]
             self._site.start_over(calls + self._site.take_calls(), turn=0)
-            self._initial, self._steps, self._has_begun = None, [], False
+            self._initial, self._steps = None, []
         self._site.advance(SCORING)
 
     def record(self) -> Episode:
@@ -91,33 +91,32 @@ class EnvironmentActor:
             return await self._try_with(admitted)
 
     async def _try_with(self, factory: EnvFactory) -> Exception | None:
-        env = EnvHandle(self._crew.stages.threads)
-        seconds = self._crew.plan.episode_budget.seconds
+        crew, seconds = self._crew, self._crew.plan.episode_budget.seconds
+        env = EnvHandle(crew.stages.threads, crew.plan.limits.close_timeout)
         out_of_time = math.inf if seconds is None else anyio.current_time() + seconds
-        try:
-            with anyio.CancelScope(deadline=out_of_time) as deadline:
-                try:
-                    self._ending = await self._loop(env, factory, deadline)
-                except BaseException as error:
-                    return contain(error)
-                return None
-            if self._has_begun and anyio.current_time() >= out_of_time:
-                self._ending = "time_budget"
-                return None
-            self._site.stage = "env"
-            if anyio.current_time() >= out_of_time:  # An episode that never began has earned no score.
-                return TimeoutError("the episode's time budget ran out before reset() returned")
-            return self._crew.stages.env.timed_out()
-        finally:
-            if env.needs_closing:
-                await self._close(env)
 
-    async def _loop(self, env: EnvHandle, factory: EnvFactory, deadline: anyio.CancelScope) -> str:
+        async def use(life: anyio.CancelScope) -> None:
+            task = self._drawn.task_to_play()
+            observation = await self._call_env(life, env.open, factory, task)
+            with anyio.CancelScope(deadline=out_of_time) as playing:
+                self._ending = await self._loop(env, task, observation, playing)
+            if playing.cancelled_caught:  # By the episode's time budget, or else by the env stage's deadline.
+                if anyio.current_time() < out_of_time:
+                    self._site.stage = "env"
+                    raise crew.stages.env.timed_out()
+                self._ending = "time_budget"
+
+        try:
+            error = await env.lifetime(use)
+        finally:
+            if env.trouble:
+                self._site.notes.append(f"the environment did not close: {env.trouble}")
+        return crew.stages.env.timed_out() if isinstance(error, OpeningTimedOut) else error
+
+    async def _loop(self, env: EnvHandle, task: Task, observation: Any, deadline: anyio.CancelScope) -> str:
         """Plays to the end, and says what the end was."""
         crew, plan, site, steps = self._crew, self._crew.plan, self._site, self._steps
-        task = self._drawn.task_to_play()
-        observation = await self._call_env(deadline, env.open, factory, task)
-        self._initial, self._has_begun = plain(observation, "the observation"), True
+        self._initial = plain(observation, "the observation")
         seat = Seat(task.id, self._sample, derive_seed(plan.seed, task.id, self._sample), plan.env.prompt)
         seat.initial, seat.target = self._initial, task.target if plan.policy_is_oracle else None
         invalid_in_a_row, tokens, spent = 0, TokenChain(), Spent()
@@ -168,22 +167,12 @@ class EnvironmentActor:
             await stage.slots.acquire(meter)
         began = stage.begin(deadline, site)
         try:
-            return await call(*args)
+            result = await call(*args)
         finally:
             stage.end(deadline, meter, began)
-
-    async def _close(self, env: EnvHandle) -> None:
-        """Trouble here is noted, but does not void an episode that was played."""
-        seconds = self._crew.plan.limits.close_timeout
-        trouble = f"it took over {seconds:g} s (Limits.close_timeout)"
-        with anyio.move_on_after(seconds, shield=True):
-            try:
-                await env.close()
-                return
-            except BaseException as error:
-                trouble = safe_text(explain(contain(error)))
-        self._site.notes.append(f"the environment did not close: {trouble}")
-        log(logging.WARNING, "close_failed", self._site, stage="env", error=trouble)
+        if deadline.cancel_called:  # The call swallowed its cancellation. What it says now is no answer.
+            await anyio.lowlevel.checkpoint()
+        return result
 
     def _announce(self, observation: Any, step: StepRecord | None) -> None:
         self._crew.announce(

@@ -60,6 +60,13 @@ def contain(error: BaseException) -> Exception:
     return contained
 
 
+def is_cancellation(error: BaseException) -> bool:
+    cancelled = anyio.get_cancelled_exc_class()
+    if isinstance(error, BaseExceptionGroup):
+        return error.split(cancelled)[1] is None
+    return isinstance(error, cancelled)
+
+
 def _is_stray_cancellation(error: BaseException) -> bool:
     """Awaiting a future that someone else cancelled raises CancelledError in a task that nobody cancelled."""
     if not isinstance(error, asyncio.CancelledError):

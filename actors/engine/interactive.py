@@ -1,7 +1,6 @@
 """One environment whose actions come from outside, in no run, under the runtime's limit and deadline."""
 
 import copy
-import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -12,12 +11,11 @@ import anyio
 from anyio.abc import TaskStatus
 
 from actors.engine.contracts import record_step
-from actors.engine.handle import EnvHandle
+from actors.engine.handle import EnvHandle, OpeningTimedOut
 from actors.engine.hooks import contain
 from actors.engine.runtime import Runtime
-from protocol.errors import ActorsError, InvalidAction, explain
+from protocol.errors import ActorsError, InvalidAction
 from protocol.interfaces import Decision, EnvFactory
-from protocol.logs import log
 from protocol.plain import plain
 from protocol.records import StepRecord, Task
 from protocol.site import Site, current_site
@@ -87,21 +85,22 @@ class Interactive:
     async def _serve(self, factory: EnvFactory, task: Task, task_status: TaskStatus[None]) -> None:
         site = self._site = Site("interactive", task.id, self._stages.shared)
         current_site.set(site)
-        env = EnvHandle(self._stages.threads)
+        env = EnvHandle(self._stages.threads, self._close_timeout)
         self._send, self._inbox = anyio.create_memory_object_stream[_Move]()
-        try:
-            with self._send, self._inbox, self._life:
-                self.raw_observation = await self._call(env.open, factory, task)
-                self.observation = plain(self.raw_observation, "the observation")
+
+        async def use(life: anyio.CancelScope) -> None:
+            self.raw_observation = await self._call(life, env.open, factory, task)
+            self.observation = plain(self.raw_observation, "the observation")
+            with self._life, self._send, self._inbox:
                 task_status.started()
                 while (move := await self._next_move()) and await self._answer(env, move):
                     site.take_calls()  # No record will claim them.
+
+        try:
+            with self._send, self._inbox:
+                if error := await env.lifetime(use):
+                    raise self._stages.env.timed_out() if isinstance(error, OpeningTimedOut) else error
         finally:
-            with anyio.move_on_after(self._close_timeout, shield=True):
-                try:
-                    await env.close()
-                except BaseException as error:
-                    log(logging.WARNING, "close_failed", site, error=explain(contain(error)))
             self._on_close()
             self._closed.set()
 
@@ -125,21 +124,26 @@ class Interactive:
         if not self._turns_left:
             raise EpisodeOver("this episode is over and takes no more steps; start another")
         decision, started = Decision(plain(action, "the action")), time.time()
-        outcome = await self._call(env.step, action)
+        outcome = await self._step(env, action)
         step = record_step(decision, outcome, [], started, started)
         self.observation, self.raw_observation = step.observation, outcome.observation
         self._turns_left = 0 if step.terminated or step.truncated else self._turns_left - 1
         return step if self._turns_left or step.terminated else replace(step, truncated=True)
 
-    async def _call(self, call: Callable[..., Awaitable[Any]], *args: Any) -> Any:
+    async def _step(self, env: EnvHandle, action: Any) -> Any:
+        with anyio.CancelScope() as deadline:
+            return await self._call(deadline, env.step, action)
+        raise self._stages.env.timed_out()
+
+    async def _call(
+        self, deadline: anyio.CancelScope, call: Callable[..., Awaitable[Any]], *args: Any
+    ) -> Any:
         stage = self._stages.env
         await stage.slots.acquire(self._meter)
-        with anyio.CancelScope() as deadline:
-            began = stage.begin(deadline, self._site)
-            try:
-                return await call(*args)
-            except BaseException as error:
-                raise contain(error) from error.__cause__
-            finally:
-                stage.end(deadline, self._meter, began)
-        raise stage.timed_out()
+        began = stage.begin(deadline, self._site)
+        try:
+            return await call(*args)
+        except BaseException as error:
+            raise contain(error) from error.__cause__
+        finally:
+            stage.end(deadline, self._meter, began)
