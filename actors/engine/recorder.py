@@ -1,7 +1,8 @@
 """The recorder actor: it owns a run's files and totals, and passes each episode on once it is written."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -9,6 +10,8 @@ import anyio
 
 from actors.engine.crew import Crew
 from actors.runs.journal import Journal, Tape
+from actors.runs.load import pause_after
+from actors.runs.pace import Meter
 from actors.runs.resuming import Progress
 from actors.runs.summary import Summary
 from actors.runs.tally import Tally
@@ -105,6 +108,16 @@ class Recorder:
                     self.journal.recorded(episode)
                 self._deliver.send_nowait((episode, written))
             after_each_batch()
+
+    async def sample_load(self, meters: Mapping[str, Meter]) -> None:
+        """Notes each stage's load now and then, until it is cancelled."""
+        began, seconds = anyio.current_time(), 0.0
+        while self._writer is not None and self._thread is not None:
+            await anyio.sleep(pause_after(seconds))
+            seconds = anyio.current_time() - began
+            active = {name: meter.active for name, meter in meters.items()}
+            queued = {name: meter.queued for name, meter in meters.items()}
+            self._thread.post(partial(self._writer.note_load, seconds, active, queued))
 
     async def next_recorded(self) -> Episode | None:
         """For the run's caller. None once the run is over."""

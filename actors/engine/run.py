@@ -72,6 +72,7 @@ class Run:
         try:
             async with anyio.create_task_group() as watchers:
                 watchers.start_soon(report_stalls, self._crew)
+                watchers.start_soon(self._recorder.sample_load, self.meters)
                 if self.plan.budget.seconds is not None:
                     watchers.start_soon(self._stop_after, self.plan.budget.seconds)
                 async with anyio.create_task_group() as recording:

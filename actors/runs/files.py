@@ -23,6 +23,7 @@ HEADER = "run.json"
 EPISODES = "episodes.jsonl"
 SUPERSEDED = "superseded.jsonl"
 JOURNAL = "journal.jsonl"
+LOAD = "load.jsonl"
 _BOM = b"\xef\xbb\xbf"
 
 

@@ -4,15 +4,17 @@ import fcntl
 import os
 import platform
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from actors.runs.files import EPISODES, HEADER, Header, Leg, read_header, sync, write_header
+from actors.runs.files import EPISODES, HEADER, LOAD, Header, Leg, read_header, sync, write_header
+from actors.runs.load import LoadSample
 from actors.runs.settings import changes
 from actors.runs.summary import Summary
 from protocol import __version__
 from protocol.errors import ConfigError
+from protocol.plain import dumps
 
 
 class RunWriter:
@@ -64,6 +66,12 @@ class RunWriter:
         remaining = memoryview(lines)
         while remaining:
             remaining = remaining[self._episodes.write(remaining) :]
+
+    def note_load(self, seconds: float, active: dict[str, int], queued: dict[str, int]) -> None:
+        sample = LoadSample(len(self._header.legs) - 1, round(seconds, 3), active, queued)
+        # A gap in a chart is no reason to stop a run.
+        with suppress(OSError), (self.directory / LOAD).open("ab") as file:
+            file.write(dumps(sample) + b"\n")
 
     def finish(self, summary: Summary, stopped_because: str | None) -> None:
         sync(self._episodes)
