@@ -151,6 +151,7 @@ Scorer = Callable[[Episode], Verdict | Awaitable[Verdict]]
 GroupVerdicts = Sequence[Verdict | Exception]
 """One for each episode. An exception in an episode's place fails that episode alone."""
 GroupScorer = Callable[[Sequence[Episode]], GroupVerdicts | Awaitable[GroupVerdicts]]
+Picture = Callable[[Any, Mapping[str, Any], Task], str]
 
 
 @runtime_checkable
@@ -185,6 +186,8 @@ class Environment:
     """Its own ways for a model to play, by name. Each takes the model and gives the policy."""
     guard: Callable[[Policy], Policy] | None = None
     """Puts its guardrails around any policy."""
+    picture: Picture | None = None
+    """Draws a recorded observation, given also its step's `info` and its task, as SVG or as plain text."""
     name: str = ""
     args: Mapping[str, Any] = field(default_factory=dict)
     """What it was loaded with. A run records these and resumes only with the same."""
@@ -197,5 +200,5 @@ class Environment:
         if isinstance(env, Environment):
             return env
         parts: tuple[str, ...] = ("tasks", "default_tasks", "scorer", "group_scorer", "prompt")
-        parts += ("baselines", "replayable", "model_policies", "guard")
+        parts += ("baselines", "replayable", "model_policies", "guard", "picture")
         return cls(factory=env, **{part: getattr(env, part) for part in parts if hasattr(env, part)})

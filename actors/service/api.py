@@ -1,12 +1,11 @@
 """Our own routes: runs under /v1, and /metrics."""
 
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Header, Query
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
-from actors.envs.arguments import Typed
 from actors.service import metrics
 from actors.service.events import run_events
 from actors.service.parts import Parts
@@ -30,7 +29,7 @@ def api_routes(parts: Parts) -> APIRouter:
         """The environments, arguments, policies and providers that a request may name, and the caps."""
         envs = {
             name: {
-                "args": {name: _shown(values) for name, values in offer.choices.items()},
+                "args": offer.shown_choices(),
                 "policies": list(catalogue.policies_of(await offer.load({}))),
             }
             for name, offer in catalogue.offers.items()
@@ -85,9 +84,3 @@ def api_routes(parts: Parts) -> APIRouter:
         return PlainTextResponse(metrics.exposition(parts), media_type=metrics.CONTENT_TYPE)
 
     return router
-
-
-def _shown(values: Any) -> Any:
-    if isinstance(values, range):
-        return {"from": values[0], "to": values[-1]}
-    return [value.guess() if isinstance(value, Typed) else value for value in values]

@@ -16,6 +16,7 @@ from actors.service.parts import Parts
 from actors.service.refusals import NotAllowed, Refusal
 from actors.service.replies import Json, invalid, refused
 from actors.service.task_app.routes import task_app_routes
+from actors.service.viewing import viewer_routes
 from protocol import __version__
 from protocol.errors import ConfigError
 
@@ -104,6 +105,7 @@ def _build(parts: Parts, routers: Sequence[APIRouter], cors_origins: Sequence[st
     )
     for router in routers:
         app.include_router(router)
+    app.router.routes += viewer_routes(parts)
 
     @app.exception_handler(Refusal)
     async def on_refusal(_: Request, refusal: Refusal) -> Json:

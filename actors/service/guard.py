@@ -12,7 +12,8 @@ from actors.service.replies import invalid, refused
 from protocol.errors import ContractError
 from protocol.plain import MAX_DEPTH, plain
 
-OPEN_PATHS = frozenset({"/", "/health", "/health/rollout", "/openapi.json"})
+VIEWER = "/viewer"
+OPEN_PATHS = frozenset({"/", "/health", "/health/rollout", "/openapi.json", VIEWER, f"{VIEWER}/"})
 NO_KEY = "the service has no key; set ENVIRONMENT_API_KEY and start it again"
 BODY_SECONDS = 60
 
@@ -46,10 +47,12 @@ class Guard:
     def _check_key(self, scope: Scope, path: str) -> None:
         if not self._parts.keys:
             raise Refusal(503, {"error": {"code": "missing_environment_api_key", "message": NO_KEY}})
+        if path.startswith(f"{VIEWER}/") and self._parts.tickets.accept(scope["headers"]):
+            return
         if not self._parts.keys.accept(scope["headers"]):
             message = "the key is missing or wrong; send it as X-API-Key or as Authorization: Bearer"
             detail = {"error": {"code": "unauthorised", "message": message}}
-            if path.startswith(("/v1/", "/metrics")):
+            if path.startswith(("/v1/", "/metrics", VIEWER)):
                 raise Refusal(401, detail, {"WWW-Authenticate": "Bearer"})
             raise Refusal(400, detail)  # The task-app contract's status.
 

@@ -51,18 +51,25 @@ class Offer:
         """The operator's own value for each choice, so nothing that a caller wrote reaches a loader."""
         return {name: self._choose(name, asked[name]) for name in sorted(asked)}
 
+    def shown_choices(self) -> dict[str, Any]:
+        return {name: _shown(values) for name, values in self.choices.items()}
+
     async def load(self, asked: Mapping[str, Any]) -> Environment:
         return (await self._variant(asked)).env
 
-    async def task(self, asked: Mapping[str, Any], seed: int) -> Task:
-        """The task at `seed`, wrapping round. Unless it has a seed of its own, it gets this one."""
+    async def tasks(self, asked: Mapping[str, Any]) -> Sequence[Task]:
         variant = await self._variant(asked)
         if variant.tasks is None:
             async with self._loading:
                 variant.tasks = variant.tasks or await _at_hand(variant.env.tasks or ())
         if not variant.tasks:
             raise NotAllowed(f"{self.name} has no tasks")
-        task = variant.tasks[seed % len(variant.tasks)]
+        return variant.tasks
+
+    async def task(self, asked: Mapping[str, Any], seed: int) -> Task:
+        """The task at `seed`, wrapping round. Unless it has a seed of its own, it gets this one."""
+        tasks = await self.tasks(asked)
+        task = tasks[seed % len(tasks)]
         return task if task.seed is not None else replace(task, seed=seed)
 
     def _choose(self, name: str, value: Any) -> Any:
@@ -97,6 +104,12 @@ class Offer:
         if env.tasks is None:
             env = replace(env, tasks=NumberedTasks(), default_tasks=DEFAULT_NUMBERED_TASKS)
         return replace(env, name=env.name or self.name)
+
+
+def _shown(values: Collection[Any]) -> Any:
+    if isinstance(values, range):
+        return {"from": values[0], "to": values[-1]}
+    return [value.guess() if isinstance(value, Typed) else value for value in values]
 
 
 def _same(known: Any, value: Any) -> bool:

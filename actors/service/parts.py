@@ -9,6 +9,7 @@ from actors.service.catalogue import Catalogue
 from actors.service.keys import Keys
 from actors.service.runs import RunManager
 from actors.service.sessions import Sessions
+from actors.service.sign_in import Tickets
 
 
 class Parts:
@@ -18,6 +19,7 @@ class Parts:
         self.is_open = False
         self.runtime = runtime
         self.keys = keys
+        self.tickets = Tickets()
         self.catalogue = catalogue
         self.caps = caps
         self.requests = Places("requests", caps.requests)

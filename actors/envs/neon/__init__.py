@@ -3,6 +3,7 @@
 from actors.envs.neon.env import NeonEnv, score_mission
 from actors.envs.neon.guardrails import guard
 from actors.envs.neon.missions import MISSIONS, mission_named
+from actors.envs.neon.picture import picture
 from actors.envs.neon.procedural import DEFAULT_LEVEL, ProceduralMissions
 from actors.envs.neon.prompt import PROMPT
 from actors.envs.neon.scripted import Expert, heuristic, random_policy
@@ -51,4 +52,5 @@ def load_environment(
         },
         model_policies={"trained": trained, "hybrid": hybrid},
         guard=guard,
+        picture=picture,
     )

@@ -1,7 +1,7 @@
 """The rules and rewards of one mission. No async and no I/O."""
 
 import json
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from actors.envs.neon.actions import FACTIONS, THREATS, Action, lacks_a_field, repeats, validated
 from actors.envs.neon.missions import Briefing, Dossier, Target
@@ -122,6 +122,10 @@ class Game:
             "last_action": self._history[-1] if self._history else None,
             "action_history": list(self._history),
         }
+
+    def standing(self) -> dict[str, Any]:
+        """The part of a step's `info` that also holds before the first step."""
+        return {"components": self._components(), "gates": self._gates(), "task_score": self.task_score}
 
     @property
     def task_score(self) -> float:

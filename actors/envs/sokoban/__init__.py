@@ -5,6 +5,7 @@ from pathlib import Path
 
 from actors.envs.sokoban.generator import difficulty_named
 from actors.envs.sokoban.guardrails import guard
+from actors.envs.sokoban.picture import picture
 from actors.envs.sokoban.policies import SolverPolicy, random_policy, scripted_policy
 from actors.envs.sokoban.prompt import make_prompt
 from actors.envs.sokoban.tasks import Factory, GeneratedTasks, file_tasks
@@ -42,6 +43,7 @@ def load_environment(
         default_tasks=DEFAULT_TASKS if levels is None else None,
         prompt=make_prompt(max_actions),
         guard=guard,
+        picture=picture,
         baselines={
             "solver": SolverPolicy(max_actions),
             "random": random_policy,

@@ -1,0 +1,60 @@
+"""What the commands that listen on a port share."""
+
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from typing import Any
+
+import anyio
+
+from actors.cli.process import until_signalled
+from actors.service import MISSING_EXTRA
+from protocol.errors import ConfigError
+
+_LAST_REPLIES_SECONDS = 2
+
+
+async def serve_until_signalled(
+    server: Any, listener: socket.socket, announce: Callable[[], None], drain: Callable[[], Awaitable[None]]
+) -> None:
+    async def announce_and_wait() -> None:
+        announce()
+        await anyio.sleep_forever()
+
+    async with anyio.create_task_group() as serving:
+        serving.start_soon(server.serve, [listener])
+        await until_signalled(announce_and_wait)
+        await drain()
+        server.should_exit = True
+
+
+def make_server(app: Any) -> Any:
+    try:
+        import uvicorn
+    except ModuleNotFoundError:
+        raise ConfigError(MISSING_EXTRA) from None
+
+    class Server(uvicorn.Server):
+        def capture_signals(self) -> Any:  # Ours drain first, while runs can still be read.
+            return nullcontext()
+
+    # No access log: a caller may put a secret in an address.
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        access_log=False,
+        log_level="warning",
+        backlog=4_096,
+        timeout_graceful_shutdown=_LAST_REPLIES_SECONDS,
+    )
+    return Server(config)
+
+
+def listen(host: str, port: int, remedy: str = "change --port or --host") -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError) as error:
+        raise ConfigError(f"cannot listen on {host}:{port}: {error}; {remedy}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

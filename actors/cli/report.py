@@ -1,0 +1,55 @@
+"""`episodes report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from actors.cli.show import run_directory
+from actors.cli.terminal import say
+from actors.engine.limits import require_count
+from actors.engine.runtime import block_on
+from actors.envs.loading import load_environment
+from actors.runs.summary import plural
+from protocol.errors import ConfigError
+
+
+def report(
+    run: Path,
+    /,
+    *,
+    out: Annotated[Path | None, Parameter(name=["--out", "-o"])] = None,
+    episodes: int = 200,
+    env: str | None = None,
+) -> None:
+    """Write a run as one HTML file that needs no server and fetches nothing.
+
+    Parameters
+    ----------
+    run
+        A run directory.
+    out
+        The file. By default the run's name with .html, in the working directory.
+    episodes
+        The most episodes to hold in full. The figures always cover them all.
+    env
+        Your own environment, as file.py or module:factory, to draw its picture.
+    """
+    from actors.viewer.report import is_report, make_report
+
+    require_count("--episodes", episodes, least=0)
+    directory = run_directory(run)
+    out = out or Path(f"{directory.resolve().name}.html")
+    if out.exists() and not is_report(out):
+        raise ConfigError(f"{out} is there already and is not a report; name another file (--out)")
+    picture = None
+    if env is not None:
+        loaded = block_on(lambda: load_environment(env))
+        if (picture := loaded.picture) is None:
+            raise ConfigError(f"{env} has no picture; leave --env out")
+    page, held, covered = make_report(directory, episodes, picture)
+    try:
+        out.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(f"cannot write to {out}: {error.strerror}; name another file (--out)") from None
+    say(f"Wrote {out}: the figures of {plural(covered, 'episode')}, and {held:,} of them in full")

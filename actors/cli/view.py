@@ -1,0 +1,111 @@
+"""`episodes view`."""
+
+import importlib.util
+import os
+import sys
+import threading
+import webbrowser
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from actors.cli.hosting import listen, make_server, serve_until_signalled
+from actors.cli.policy_options import MODEL_ALONE, ModelOptions, choose_policies
+from actors.cli.process import LogLevel, set_up_process
+from actors.cli.serve import Repeated, by_owner
+from actors.cli.terminal import Exit, say
+from actors.engine.runtime import Runtime, block_on
+from actors.envs.built_in import BUILT_IN
+from actors.runs.files import EPISODES, HEADER
+from actors.service import MISSING_EXTRA
+from protocol.errors import ConfigError
+from protocol.interfaces import Environment, Policy
+
+DEFAULT_DIRECTORY = Path("runs")
+
+
+def view(
+    directory: Path = DEFAULT_DIRECTORY,
+    /,
+    *,
+    port: int = 8002,
+    browser: bool = True,
+    env: Repeated = None,
+    arg: Annotated[Repeated, Parameter(name=["--arg", "-a"])] = None,
+    policy: Repeated = None,
+    log_level: LogLevel = "error",
+    model: ModelOptions = ModelOptions(),
+) -> int:
+    """Browse runs and episodes in a web page, and watch or join live games.
+
+    Parameters
+    ----------
+    directory
+        A run, or a folder of runs.
+    port
+        On 127.0.0.1. 0 picks a free one.
+    browser
+        Open the page.
+    env
+        An environment of your own, to play it and to see its picture: file.py or module:factory.
+    arg
+        KEY=VALUE for the first --env, or ENV.KEY=VALUE for any.
+    policy
+        A policy of your own to offer, as file.py:name.
+    log_level
+        Log events to stderr.
+    """
+    if not all(map(importlib.util.find_spec, ("starlette", "uvicorn"))):
+        raise ConfigError(f"{MISSING_EXTRA}. `episodes report RUN` needs neither")
+    from actors.service.caps import Caps
+    from actors.service.catalogue import Catalogue, name_of
+    from actors.service.keys import Keys
+    from actors.service.parts import Parts
+    from actors.service.viewing import local_viewer
+
+    set_up_process(log_level)
+    if directory.is_file() and directory.name in (HEADER, EPISODES):
+        directory = directory.parent
+    if directory != DEFAULT_DIRECTORY and not directory.is_dir():
+        raise ConfigError(f"{directory} is not a directory; name a run, or a folder of runs")
+    envs = {name_of(each): each for each in env or ()}
+    envs |= {name: name for name in BUILT_IN if name not in envs}
+    args, caps = by_owner(arg, "-a", next(iter(envs))), Caps()
+    levels = {"neon": {"level": range(1, 6)}} if envs["neon"] == "neon" and "neon" not in args else {}
+
+    async def main() -> None:
+        async with Runtime() as runtime:
+            catalogue = Catalogue(envs, args, levels, {}, {}, caps)
+            loaded = [await offer.load({}) for offer in catalogue.offers.values()]
+            players = {each.name: _players(each, policy or [], model) for each in loaded}
+            parts = Parts(runtime, Keys([]), catalogue, caps, directory)
+            server = make_server(local_viewer(parts, lambda each: players[each.name]))
+
+            async def end_matches() -> None:
+                parts.runs.places.closed = True
+                parts.runs.places.evict()
+
+            with listen("127.0.0.1", port, remedy="change --port") as listener:
+                url = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+                await serve_until_signalled(
+                    server, listener, lambda: _announce(directory, url, browser), end_matches
+                )
+
+    block_on(main)
+    return Exit.OK
+
+
+def _players(env: Environment, own: list[str], model: ModelOptions) -> Mapping[str, Policy]:
+    with_model = [*env.model_policies, MODEL_ALONE] if model.model else []
+    names = dict.fromkeys(name.casefold() for name in (*env.baselines, *with_model))
+    return choose_policies(env, [*names, *own], model)
+
+
+def _announce(directory: Path, url: str, browser: bool) -> None:
+    say(f"Viewing {directory} at {url}")
+    # Without a screen, `webbrowser` would start a text browser in this very terminal.
+    has_screen = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY", "BROWSER"} & os.environ.keys()
+    if browser and has_screen:
+        threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()

@@ -1,0 +1,104 @@
+"""A mission's state, drawn for an onlooker, who sees what it needs but not its message."""
+
+from collections.abc import Iterator, Mapping
+from html import escape
+from typing import Any
+
+from actors.envs.neon.actions import FACTIONS, RESOURCES, SECTORS
+from actors.envs.neon.game import ALLY_AT, WEIGHTS, Game, Observation
+from actors.envs.neon.missions import Target, mission_named
+from protocol.records import Task
+
+_STYLE = """
+svg{--ink:#1c2230;--dim:#5c6678;--track:#e6e9f0;--on:#0c8f7f;--bar:#7048e8;--hot:#d6336c}
+@media(prefers-color-scheme:dark){svg{--ink:#e6e9f0;--dim:#9aa4b6;--track:#2a3040;--on:#38d9a9;--bar:#9775fa;
+--hot:#f783ac}}
+text{font:13px system-ui,sans-serif;fill:var(--ink)}.head{font-size:11px;font-weight:600;fill:var(--dim)}
+.end{text-anchor:end}.mid{text-anchor:middle}.dim{fill:var(--dim)}.high,.critical{fill:var(--hot)}"""
+_RIGHT = 220
+_WIDE = 200
+
+
+def picture(observation: Observation, info: Mapping[str, Any], task: Task) -> str:
+    mission = mission_named(task.id) if task.input is None else task
+    target: Target = mission.target
+    info = info or Game(mission.id, mission.input, target).standing()
+    threat = observation["known_threat"]
+    parts = [
+        _text(0, 14, f"Turn {observation['step_count']} of {observation['max_steps']}"),
+        _text(210, 14, f"Task score {info['task_score']:.2f}", "mid"),
+        _text(420, 14, f"Threat {threat}", f"end {threat}"),
+        *_lamps(observation, info),
+        *_resources(observation, target),
+        *_factions(observation, target),
+        *_sectors(observation),
+        *_components(info["components"]),
+    ]
+    drawn = "".join(parts)
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 420 398"><style>{_STYLE}</style>{drawn}</svg>'
+    )
+
+
+def _lamps(observation: Observation, info: Mapping[str, Any]) -> Iterator[str]:
+    lamps = {
+        "alliance": info["gates"]["alliances"],
+        "resources": info["gates"]["resources"],
+        "deploy": observation["operation_ready"],
+        "operation": observation["operation_executed"],
+        "extraction": info.get("success", False),
+    }
+    yield _text(0, 42, f"LAMPS LIT: {sum(lamps.values())} OF 5", "head")
+    for at, (name, is_lit) in enumerate(lamps.items()):
+        x = 42 + 84 * at
+        yield f'<circle cx="{x}" cy="62" r="10" fill="var(--{"on" if is_lit else "track"})"/>'
+        if is_lit:
+            yield f'<path d="M{x - 5} 62l4 4 6-8" fill="none" stroke="var(--track)" stroke-width="2.4"/>'
+        yield _text(x, 89, name, "mid" if is_lit else "mid dim")
+
+
+def _resources(observation: Observation, target: Target) -> Iterator[str]:
+    yield _text(0, 120, "RESOURCES / MINIMUM", "head")
+    for at, name in enumerate(RESOURCES):
+        held, least = observation["resources"][name], target["min_resources"].get(name, 0)
+        yield _meter(0, 139 + 27 * at, name, f"{held} / {least}", held / max(least, 1), held >= least)
+
+
+def _factions(observation: Observation, target: Target) -> Iterator[str]:
+    needed, allies = target["required_allies"], observation["alliances"]
+    yield _text(_RIGHT, 120, f"ALLIES: {len({*needed} & {*allies})} OF {len(needed)} REQUIRED (★)", "head")
+    for at, name in enumerate(FACTIONS):
+        standing, title = observation["reputation"][name], name + " ★" * (name in needed)
+        value = "ally" if name in allies else f"{standing} / {ALLY_AT}"
+        yield _meter(_RIGHT, 139 + 27 * at, title, value, standing / ALLY_AT, name in allies)
+
+
+def _sectors(observation: Observation) -> Iterator[str]:
+    yield _text(0, 258, "SECTORS", "head")
+    for at, name in enumerate(SECTORS):
+        x, y, is_held = 1 + 102 * (at % 2), 268 + 66 * (at // 2), name == observation["deployed_sector"]
+        is_scouted = any(name in entry for entry in observation["intel_log"])
+        edge = "on" if is_held else "bar" if is_scouted else "track"
+        paint = f'fill="var(--track)" stroke="var(--{edge})"'
+        yield f'<rect x="{x}" y="{y}" width="96" height="60" rx="7" {paint}/>'
+        yield _text(x + 48, y + 26, name, "mid")
+        yield _text(x + 48, y + 44, "DEPLOYED" if is_held else "SCOUTED" if is_scouted else "", "mid head")
+
+
+def _components(earned: Mapping[str, float]) -> Iterator[str]:
+    yield _text(_RIGHT, 258, "SCORE COMPONENTS", "head")
+    for at, (name, most) in enumerate(WEIGHTS.items()):
+        held = earned[name]
+        yield _meter(_RIGHT, 277 + 27 * at, name, f"{held:.2f} / {most:.2f}", held / most, held >= most)
+
+
+def _meter(x: int, y: int, name: str, value: str, share: float, is_met: bool) -> str:
+    def bar(width: float, colour: str) -> str:
+        return f'<rect x="{x}" y="{y + 5}" width="{width:.0f}" height="5" rx="2.5" fill="var(--{colour})"/>'
+
+    labels = _text(x, y, name) + _text(x + _WIDE, y, value, "end dim")
+    return labels + bar(_WIDE, "track") + bar(_WIDE * min(share, 1), "on" if is_met else "bar")
+
+
+def _text(x: int, y: int, text: str, kind: str = "") -> str:
+    return f'<text x="{x}" y="{y}" class="{escape(kind)}">{escape(text)}</text>'

@@ -1,0 +1,87 @@
+// What a step looks like: the state, the chat, and the model's mind.
+
+const isMessage = (value) => typeof value?.role === "string" && ("content" in value || "tool_calls" in value);
+const isChat = (value) => Array.isArray(value) && value.length > 0 && value.every(isMessage);
+
+function bubble(message) {
+  const { role, content, tool_calls: calls, tool_call_id: answered } = message;
+  const parts = Array.isArray(content) ? content.map((part) => asText(part?.text ?? part)) : [content && asText(content)];
+  const call = (each) => h("pre.call", h("b", asText(each?.function?.name ?? "tool")), `(${asText(each?.function?.arguments ?? "")})`);
+  return h(
+    "div.bubble",
+    { "data-role": role },
+    h("div.role", role, answered && ` · ${asText(answered)}`),
+    parts.map((part) => part && h("div.text", part)),
+    Array.isArray(calls) && calls.map(call),
+  );
+}
+
+function shown(value) {
+  if (value == null) return null;
+  if (isMessage(value) || isChat(value)) return [value].flat().map(bubble);
+  return h("pre", asText(value, asText(value).length > 120 ? 2 : 0));
+}
+
+/** A chat's last observation is often an empty list, which is no message. */
+const exchange = (said, heard) => [shown(said), heard?.length !== 0 && shown(heard)];
+
+/** An action in a few words. */
+function brief(action) {
+  if (action == null) return "no usable action";
+  if (isMessage(action)) {
+    const tools = Array.isArray(action.tool_calls) ? action.tool_calls.map((call) => `${call?.function?.name}()`) : [];
+    return tools.join(", ") || asText(action.content ?? "");
+  }
+  return typeof action === "object" ? Object.values(action).map((part) => asText(part)).join(" ") : asText(action);
+}
+
+function stateView(observation, picture) {
+  const raw = observation?.constructor === Object && !isMessage(observation)
+    ? facts(Object.entries(observation).map(([name, value]) => [name, h("pre.bare", asText(value))]))
+    : shown(observation);
+  if (!picture || picture.problem) return [warnings(picture ? [picture.problem] : []), raw];
+  const drawn = picture.image ? h("img.picture", { src: picture.image, alt: "The environment's state" }) : h("pre", picture.text);
+  return [drawn, typeof observation?.objective === "string" && h("p.dim", observation.objective), folded("Observation", raw)];
+}
+
+/** Redraws a node, and leaves open whatever the reader had unfolded in it. */
+function refill(node, ...children) {
+  const titleOf = (details) => details.firstChild.textContent;
+  const open = new Map([...node.querySelectorAll("details")].map((details) => [titleOf(details), details.open]));
+  fill(node, children);
+  for (const details of node.querySelectorAll("details")) details.open = open.get(titleOf(details)) ?? details.open;
+}
+
+/** `seen` is the observation before the step, which in a chat is the prompt. */
+function mind(step, seen) {
+  if (!step) return h("p.empty", "No move has been made yet.");
+  const part = (title, value) => value != null && value !== "" && [h("h3", title), shown(value)];
+  const tokens = step.calls.map(({ model, usage }) => `${model}${usage ? `, ${usage.input_tokens ?? "?"} tokens in, ${usage.output_tokens ?? "?"} out` : ""}`);
+  const prompt = step.prompt ?? (isChat(seen) ? seen : null);
+  const chatted = !step.reply && isMessage(step.action);
+  const reply = chatted ? step.action : step.reply;
+  const notes = step.notes.filter((note) => note !== `guardrail: ${step.rule}`);
+  const latency = `${((step.decided - step.started) * 1000).toFixed(2)} ms`;
+  return [
+    h("div.row", tag(labelOf(step)), h("span.dim", [latency, ...tokens].join(" · "))),
+    [step.invalid, step.rule && `Replaced by the guardrail “${step.rule}”.`, ...notes].map((text) => text && h("p.caution", text)),
+    step.calls.map((call) => part("Reasoning", call.reasoning)),
+    part("Raw reply", reply),
+    part("Parsed", step.parsed),
+    part("Proposed", step.proposed),
+    !chatted && part("Played", step.action),
+    prompt ? folded("Prompt", shown(prompt)) : !reply && h("p.dim", "No prompt or reply is recorded for this move."),
+  ];
+}
+
+function logLine(step, turn, attributes = {}) {
+  const reason = step.invalid ?? step.info?.reason;
+  return h(
+    "button.entry",
+    { ...attributes, title: [brief(step.action), reason && asText(reason)].filter(Boolean).join("\n").slice(0, 500) },
+    h("span.dim", String(turn)),
+    h("span.clip", brief(step.action), reason && h("span.dim", ` · ${asText(reason)}`)),
+    tag(labelOf(step)),
+    h("span", step.invalid == null ? number(step.reward) : "–"),
+  );
+}

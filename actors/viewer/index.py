@@ -1,0 +1,183 @@
+"""What is known of a run's episodes. It is read a slice at a time, so no request waits for a whole file."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import orjson
+
+from actors.runs.files import EPISODES, Header, adapter, parse_episode, read_header, read_lines
+from actors.runs.reading import count_superseded
+from actors.runs.summary import Summary, plural
+from actors.runs.tally import Tally
+from protocol.errors import ConfigError
+from protocol.plain import dumps
+from protocol.records import Episode
+
+LABELS = ("native", "fallback", "guardrail", "invalid")
+UNFINISHED = "This run is still going, or its process was killed."
+_KEPT_SEARCHES = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """An episode as a list shows it. `labels` counts its steps, in the order of `LABELS`."""
+
+    task_index: int
+    sample: int
+    task_id: str
+    outcome: str
+    ending: str | None
+    reward: float | None
+    labels: tuple[int, ...]
+    error: str | None
+    message: str | None
+    offset: int
+
+    @classmethod
+    def of(cls, episode: Episode, offset: int = 0) -> "Row":
+        counts = Counter(step.source if step.invalid is None else "invalid" for step in episode.steps)
+        error = episode.error
+        return cls(
+            episode.task_index,
+            episode.sample,
+            episode.task_id,
+            _outcome(episode),
+            episode.ending,
+            episode.reward,
+            tuple(counts[label] for label in LABELS),
+            f"{error.type} in {error.stage}" if error else None,
+            error.message[:200] if error else None,
+            offset,
+        )
+
+
+def _outcome(episode: Episode) -> str:
+    if episode.stop in ("error", "cancelled"):
+        return "error" if episode.stop == "error" else "cancelled"
+    if episode.reward is None:
+        return "unscored"
+    return {True: "success", False: "no success", None: "scored"}[episode.success]
+
+
+@dataclass(slots=True)
+class Search:
+    """The offsets of the episodes that hold a text, among the first `searched` rows."""
+
+    searched: int = 0
+    found: set[int] = field(default_factory=set)
+
+
+class RunIndex:
+    """Its methods block and are for one thread at a time."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.header = read_header(directory)
+        self._path = directory / EPISODES
+        self._identity: object = None
+        self._start_over()
+
+    def _start_over(self) -> None:
+        samples = self.header.settings.get("samples")
+        self.rows: list[Row] = []
+        self.share_read = 0.0
+        self._tally = Tally(samples if isinstance(samples, int) and samples > 0 else 1)
+        self._position = self._damaged = 0
+        self._searches: dict[str, Search] = {}
+
+    def advance(self, seconds: float = math.inf) -> None:
+        """Reads on from where it left off, for about so long."""
+        self.header = read_header(self.directory)
+        stat = self._path.stat() if self._path.exists() else None
+        size = stat.st_size if stat else 0
+        # A resume may replace the file, which moves every line.
+        identity = self.header.id, len(self.header.legs), stat and stat.st_ino
+        if identity != self._identity or size < self._position:
+            self._identity = identity
+            self._start_over()
+            for _ in count_superseded(self.directory, self._tally, lambda task_id, sample: False):
+                pass
+        deadline = time.monotonic() + seconds
+        for offset, line in read_lines(self._path, self._position):
+            if episode := parse_episode(line):
+                self.rows.append(Row.of(episode, offset))
+                self._tally.add(episode)
+            elif line.endswith(b"\n"):
+                self._damaged += 1
+            else:  # Still being written, or torn by a kill.
+                break
+            self._position = offset + len(line)
+            if time.monotonic() > deadline and self._position < size:
+                self.share_read = self._position / size
+                return
+        self.share_read = 1.0
+
+    def summary(self) -> Summary:
+        """From the records once all are read. Until then the run's own, if its last leg left one."""
+        header = self.header
+        if self.share_read < 1 and (written := written_summary(header)):
+            return written
+        summary = self._tally.summary(header.status, header.legs[-1].pace if header.legs else None)
+        if header.status == "running":
+            summary.warnings.insert(0, UNFINISHED)
+        if self._damaged:
+            damaged = plural(self._damaged, "damaged line")
+            summary.warnings.insert(0, f"{EPISODES} has {damaged}, left out of these figures.")
+        if self.share_read < 1:
+            summary.warnings.insert(0, "These figures cover only the episodes that have been read so far.")
+        return summary
+
+    def episode(self, row: Row) -> Episode:
+        with self._path.open("rb") as file:
+            episode = parse_episode(_line_of(row, file))
+        if episode is None or (episode.task_id, episode.sample) != (row.task_id, row.sample):
+            self._identity = None
+            raise ConfigError(f"{EPISODES} changed while it was being read; reload the page")
+        return episode
+
+    def search(self, text: str, seconds: float) -> Search:
+        """Goes on looking for `text` in every value, whatever its case, for about so long."""
+        text = text.casefold()
+        self._searches[text] = search = self._searches.pop(text, Search())
+        if len(self._searches) > _KEPT_SEARCHES:
+            del self._searches[next(iter(self._searches))]
+        if search.searched == len(self.rows):
+            return search
+        as_written, deadline = dumps(text)[1:-1].decode(), time.monotonic() + seconds
+        with self._path.open("rb") as file:
+            for row in self.rows[search.searched :]:
+                line = _line_of(row, file).decode(errors="replace")
+                might_hold = as_written in line.casefold() or "\\u" in line
+                if might_hold and any(text in each.casefold() for each in texts_in(orjson.loads(line))):
+                    search.found.add(row.offset)
+                search.searched += 1
+                if time.monotonic() > deadline:
+                    break
+        return search
+
+
+def written_summary(header: Header) -> Summary | None:
+    try:
+        summary: Summary = adapter(Summary).validate_python(header.summary)
+    except ValueError:
+        return None
+    return summary
+
+
+def texts_in(value: Any) -> Iterator[str]:
+    """Values only: every record has a field called `error`."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+
+
+def _line_of(row: Row, file: BinaryIO) -> bytes:
+    file.seek(row.offset)
+    return file.readline()

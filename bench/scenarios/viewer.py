@@ -1,0 +1,81 @@
+"""The first page of a 100,000-episode run in Chromium, from a new server and a cold directory."""
+
+import importlib.util
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from actors import Step, Task, Turn, open_run, run_episodes_sync
+from bench.browser import chromium, find_chromium, viewing
+from bench.harness import Figure, interleaved, ratios, require
+
+ON_REQUEST = True  # It needs Chromium, playwright and the `serve` extra.
+EPISODES = 100_000
+TURNS = 3
+
+
+class Quiz:
+    def __init__(self, task: Task) -> None:
+        self._left = TURNS
+
+    async def step(self, answer: float) -> Step[str]:
+        self._left -= 1
+        return Step(await self.reset(), answer, terminated=not self._left, info={"success": answer > 0.5})
+
+    async def reset(self) -> str:
+        return f"There are {self._left} questions left. " * 8
+
+
+async def _quiz(task: Task) -> Quiz:
+    return Quiz(task)
+
+
+async def _guess(turn: Turn) -> float:
+    return turn.rng.random()
+
+
+def run(repeats: int) -> Iterator[Figure]:
+    is_ready = find_chromium() and all(map(importlib.util.find_spec, ("playwright", "uvicorn")))
+    require(bool(is_ready), 'it needs Chromium on PATH, and `pip install ".[serve]" playwright`')
+    with tempfile.TemporaryDirectory() as folder:
+        directory = Path(folder)
+        run_episodes_sync((Task(str(n)) for n in range(EPISODES)), env=_quiz, policy=_guess, out=directory)
+        with chromium() as browser:
+            results = interleaved(
+                {"page": partial(_open_page, browser, directory), "all": partial(_read, directory)}, repeats
+            )
+    first, whole = zip(*results["page"], strict=True)
+    yield Figure("first page: the summary and 50 episodes", first, "s", at_most=2)
+    yield Figure("distribution and filters complete", whole, "s")
+    yield Figure("open_run, which reads every record", results["all"], "s")
+    yield Figure("first page / open_run", ratios(first, results["all"]), "x")
+
+
+def _open_page(browser: Any, directory: Path) -> tuple[float, float]:
+    with viewing(directory) as url, browser.new_page() as page:
+        _drop_from_cache(directory)
+        began = time.perf_counter()
+        page.goto(url)
+        page.wait_for_selector("tbody tr:nth-child(50)")
+        first = time.perf_counter() - began
+        require(f"{EPISODES:,} of {EPISODES:,}" in page.inner_text(".tiles"), "the summary is not whole")
+        page.wait_for_selector(f".found:text-is('{EPISODES:,} of {EPISODES:,} episodes')", timeout=300_000)
+        return first, time.perf_counter() - began
+
+
+def _read(directory: Path) -> float:
+    _drop_from_cache(directory)
+    began = time.perf_counter()
+    require(open_run(directory).summary.scored == EPISODES, "the run is not whole")
+    return time.perf_counter() - began
+
+
+def _drop_from_cache(directory: Path) -> None:
+    if hasattr(os, "posix_fadvise"):
+        for path in directory.iterdir():
+            with path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

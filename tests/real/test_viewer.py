@@ -1,0 +1,227 @@
+"""The pages in a real Chromium. Any console error, and any request to another host, fails a test."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import anyio
+import pytest
+
+from actors import load_environment, run_episodes
+from bench.browser import chromium, find_chromium, viewing
+from tests.service.support import KEY, ROOM, serve_command
+from tests.viewer.support import HOSTILE, hostile_chat, mixed, rescued_neon
+
+pytestmark = pytest.mark.heavy
+
+DRAWN = """
+from actors import Step
+
+class Drawn:
+    def __init__(self, task): ...
+    def reset(self): return 1
+    def step(self, action): return Step(2, reward=action, terminated=True)
+
+    @staticmethod
+    def picture(observation, info, task):
+        attack = "top.hacked = 1; console.error('ran')"
+        return f'<svg width="9" height="9" onload="{attack}"><script>{attack}</script></svg>'
+"""
+
+
+def aside(work):
+    """Playwright has this thread's event loop."""
+    with ThreadPoolExecutor() as pool:
+        pool.submit(anyio.run, work).result()
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    root = tmp_path_factory.mktemp("runs")
+    (root / "room.txt").write_text(ROOM)
+    (root / "drawn.py").write_text(DRAWN)
+
+    async def play():
+        env = await load_environment("sokoban", {"levels": root / "room.txt", "max_actions": 1})
+        await run_episodes(env=env, policy="solver", out=root / "boxes")
+        await hostile_chat(root / "chat")
+        await rescued_neon(root / "neon")
+        await mixed(root / "mixed", 60)
+
+    aside(play)
+    return root
+
+
+@pytest.fixture(scope="module")
+def url(runs):
+    with viewing(runs, "--env", runs / "drawn.py", "-a", f"sokoban.levels={runs / 'room.txt'}") as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not find_chromium():
+        pytest.fail("these tests need Chromium on PATH, as from `apt-get install chromium`")
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    problems, fetched = [], []
+    with browser.new_page() as opened:
+        opened.set_default_timeout(20_000)
+        opened.on("console", lambda said: said.type in ("error", "warning") and problems.append(said.text))
+        opened.on("pageerror", lambda error: problems.append(str(error)))
+        opened.on("request", lambda request: fetched.append(request.url))
+        opened.fetched = fetched
+        yield opened
+        assert opened.evaluate("window.hacked") is None
+        assert opened.locator("[role=alert]").all_inner_texts() == []
+    assert problems == []
+    assert [each for each in fetched if not each.startswith(("http://127.0.0.1:", "data:", "file:"))] == []
+
+
+def see(page, text, within="main"):
+    page.locator(within).get_by_text(text).first.wait_for()
+
+
+def is_drawn(page):
+    return page.locator("img.picture").first.evaluate("image => image.decode().then(() => true)")
+
+
+def test_a_run_opens_and_its_episode_steps_by_keyboard_at_an_address_that_can_be_shared(page, url):
+    page.goto(url)
+    page.get_by_role("link", name="boxes").click()
+    see(page, "1 of 1 episode scored", ".tiles")
+    see(page, "100% native", ".tiles")
+    page.get_by_role("link", name="level-1").click()
+    see(page, "Step 1 of 2")
+    boards = []
+    for key, step in (("Home", 0), ("ArrowRight", 1), ("End", 2), ("ArrowLeft", 1)):
+        page.keyboard.press(key)
+        see(page, f"Step {step} of 2")
+        assert is_drawn(page)
+        boards.append(page.get_attribute("img.picture", "src"))
+    assert [boards.index(board) for board in boards] == [0, 1, 2, 1]
+    page.keyboard.press("Space")
+    see(page, "Step 2 of 2")
+    page.reload()
+    see(page, "Step 2 of 2")
+
+
+def test_the_mind_shows_what_a_guardrail_replaced(page, url):
+    page.goto(f"{url}#/episode?run=neon&task=task_easy_data_spire_broker&step=2")
+    mind = page.locator(".card", has_text="Model's mind")
+    mind.get_by_text("Prompt", exact=True).click()
+    for part in ("guardrail", " ms", "An ally comes first.", "Raw reply", "Parsed", "Proposed", "system"):
+        assert part in mind.inner_text()
+    assert is_drawn(page)
+
+
+def test_filters_narrow_the_list_and_warnings_come_first(page, url):
+    page.goto(f"{url}#/run?run=mixed")
+    see(page, "only the 48 of 60", ".warning:has(+ .tiles)")
+    page.get_by_role("button", name="Next").click()
+    see(page, "t59", "tbody")
+    page.get_by_label("error").select_option("KeyError in env")
+    see(page, "12 of 60 episodes", ".found")
+    assert set(page.locator("tbody td:nth-child(3)").all_inner_texts()) == {"no reward"}
+    page.get_by_label("text").fill("straße 5")
+    see(page, "2 of 60 episodes", ".found:not(:has-text('12'))")
+    page.reload()
+    see(page, "t54", "tbody")
+    assert page.locator("tbody a").all_inner_texts() == ["t54", "t59"]
+
+
+def test_a_run_under_way_updates_by_itself(page, url, runs):
+    (runs / "gated.py").write_text(
+        "import anyio\n"
+        "async def policy(turn):\n"
+        "    while turn.task_id != 'easy-0' and not await anyio.Path('go').exists():\n"
+        "        await anyio.sleep(0.05)\n"
+        "    return ['up'] * 80\n"
+    )
+    words = ["run", "sokoban", "-n", "3", "--policy", "gated.py:policy", "--out", "live"]
+    with subprocess.Popen([sys.executable, "-m", "actors", *words], cwd=runs) as process:
+        try:
+            page.goto(url)
+            page.get_by_role("link", name="live").click()
+            see(page, "1 of 1 episode scored")
+            see(page, "still going")
+            page.get_by_role("img", name="Load of the policy stage").wait_for()
+            (runs / "go").touch()
+            see(page, "3 of 3 episodes scored")
+            see(page, "complete")
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("where", ["viewer", "report"])
+def test_a_transcript_full_of_script_tags_shows_as_text(page, url, runs, tmp_path, where):
+    if where == "report":
+        file = tmp_path / "chat.html"
+        subprocess.run([sys.executable, "-m", "actors", "report", runs / "chat", "-o", file], check=True)
+    page.goto(file.as_uri() if where == "report" else f"{url}#/run?run=chat")
+    page.get_by_label("text").fill("no such words")
+    see(page, "0 of 1 episode", ".found")
+    page.get_by_label("text").fill("<SCRIPT>")
+    page.get_by_role("link", name=HOSTILE).click()
+    see(page, "look_up", ".chat")
+    assert page.locator(".chat .text").all_inner_texts() == [HOSTILE, f"{HOSTILE} costs 4", HOSTILE]
+    assert page.locator("main script, main img, main b:text('bold')").count() == 0
+    assert where == "viewer" or not any(each.startswith("http") for each in page.fetched)
+
+
+def test_a_race_is_watched_to_its_end_card(page, url):
+    page.goto(f"{url}#/race?game=neon&pause=0")
+    page.get_by_label("expert").check()
+    page.get_by_role("button", name="Start").click()
+    see(page, "Result")
+    rows = page.locator("tbody tr").all_inner_texts()
+    assert [row.split()[1] for row in rows] == ["expert", "heuristic", "trained", "random"]
+    assert "won" in rows[0]
+    assert "made no move of its own" in rows[2]
+    assert "100% fallback" in rows[2]
+    assert is_drawn(page)
+
+
+def test_a_person_wins_a_race_with_the_arrow_keys(page, url):
+    page.goto(f"{url}#/race?game=sokoban&lanes=you|solver&pause=0")
+    page.get_by_role("button", name="Start").click()
+    see(page, "It is your turn")
+    page.keyboard.press("ArrowRight")
+    page.keyboard.press("ArrowRight")
+    see(page, "Result")
+    assert page.locator("tbody tr", has_text="you").inner_text().split()[:4] == ["1", "you", "won", "0.98"]
+
+
+def test_a_person_plays_a_move_in_a_form_made_from_the_schema(page, url):
+    page.goto(f"{url}#/play?game=neon&lanes=you")
+    page.get_by_role("button", name="Start").click()
+    page.get_by_role("combobox", name="sector", exact=True).select_option(label="undergrid")
+    page.get_by_role("button", name="Move").click()
+    see(page, "scouted undergrid", ".log")
+
+
+def test_an_environments_own_picture_is_shown_and_runs_no_script(page, url):
+    page.goto(f"{url}#/play?game=drawn")
+    page.get_by_role("button", name="Start").click()
+    assert is_drawn(page)
+    page.get_by_role("textbox").fill("3")
+    page.keyboard.press("Enter")
+    see(page, "finished")
+    assert page.inner_text(".lane .big") == "3"
+
+
+def test_the_services_viewer_opens_with_its_key_which_no_script_or_address_keeps(page, runs):
+    with serve_command("--runs", str(runs), cwd=runs, ENVIRONMENT_API_KEY=KEY) as service:
+        page.goto(f"{service.url}/viewer/#/run?run=mixed")
+        page.get_by_label("Key").fill(KEY)
+        page.keyboard.press("Enter")
+        see(page, "48 of 60 episodes scored")
+        assert page.evaluate("document.cookie + localStorage.length") == "0"
+        assert [cookie["path"] for cookie in page.context.cookies()] == ["/viewer"]
+        assert KEY not in "".join(page.fetched)
+        page.get_by_role("button", name="Sign out").click()
+        see(page, "Sign in")

@@ -1,0 +1,181 @@
+from contextlib import asynccontextmanager
+
+import anyio
+import httpx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from actors import Runtime, load_environment, run_episodes
+from actors.service.caps import Caps
+from actors.service.catalogue import Catalogue
+from actors.service.keys import Keys
+from actors.service.parts import Parts
+from actors.service.sign_in import COOKIE, LIFETIME_SECONDS, Tickets
+from actors.service.viewing import local_viewer
+from tests.service.support import KEY, events_of, metric, moves, serving, walks
+from tests.standin import stand_in
+from tests.toys import Gate, one
+from tests.viewer.support import mixed
+
+pytestmark = pytest.mark.anyio
+FROM_A_PAGE = {"X-Viewer": "1"}
+
+
+@asynccontextmanager
+async def playing(client, *lanes, game="walk"):
+    body = {"game": game, "lanes": lanes, "pause": 0}
+    async with client.stream("POST", "/viewer/api/play", json=body, headers=FROM_A_PAGE) as response:
+        events = events_of(response)
+        yield events
+        await events.aclose()
+
+
+async def until(events, name):
+    seen = []
+    while not seen or seen[-1]["event"] != name:
+        seen.append(await anext(events))
+    return seen
+
+
+async def test_the_cookie_opens_the_viewer_and_nothing_else(tmp_path):
+    await mixed(tmp_path / "first")
+    async with serving(runs=tmp_path) as client:
+        del client.headers["X-API-Key"]
+        page = await client.get("/viewer", follow_redirects=True)
+        assert 'data-mode="signed-out"' in page.text
+        assert "default-src 'none'" in page.headers["content-security-policy"]
+        assert (await client.get("/viewer/api/runs")).status_code == 401
+        assert (await client.post("/viewer/sign-in", headers={"X-API-Key": "no"})).status_code == 401
+
+        cookie = (await client.post("/viewer/sign-in", headers={"X-API-Key": KEY})).headers["set-cookie"]
+        assert {"HttpOnly", "SameSite=strict"} <= set(cookie.split("; "))
+        assert KEY not in cookie
+        client.headers["Cookie"] = cookie.partition(";")[0]
+        assert (await client.get("/viewer/api/runs")).json()["runs"][0]["name"] == "first"
+        assert (await client.get("/viewer/api/run", params={"run": ".."})).status_code == 404
+        assert (await client.get("/v1/runs")).status_code == 401
+        assert (await client.post("/viewer/sign-in")).status_code == 401
+        assert (await client.post("/viewer/api/play", json={})).status_code == 403
+
+
+@given(st.binary(max_size=20), st.integers(0, 74))
+def test_only_a_whole_ticket_of_this_start_is_accepted(other, at):
+    tickets = Tickets()
+    ticket = tickets.issue()
+
+    def accepts(text, by=tickets):
+        return by.accept([(b"cookie", other + f"; {COOKIE}={text}; a=b".encode())])
+
+    assert accepts(ticket)
+    assert not accepts(ticket, by=Tickets())
+    assert not accepts(ticket[:at] + ("2" if ticket[at] == "1" else "1") + ticket[at + 1 :])
+
+
+def test_a_ticket_expires(monkeypatch):
+    tickets = Tickets()
+    monkeypatch.setattr("actors.service.sign_in.LIFETIME_SECONDS", -LIFETIME_SECONDS)
+    assert not tickets.accept([(b"cookie", f"{COOKIE}={tickets.issue()}".encode())])
+
+
+async def test_the_local_viewer_answers_only_to_a_loopback_name(tmp_path):
+    async with Runtime() as runtime:
+        parts = Parts(runtime, Keys([]), Catalogue(walks(), {}, {}, {}, {}, Caps()), Caps(), tmp_path)
+        transport = httpx.ASGITransport(local_viewer(parts, lambda env: env.baselines))
+        async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1:1") as client:
+            for host, status in {"localhost:9": 200, "site.test": 400, "localhost.site.test": 400}.items():
+                assert (await client.get("/api/runs", headers={"Host": host})).status_code == status
+            assert (await client.post("/api/play", content=" " * 2**21)).status_code == 413
+            assert "page" in (await client.get("/api/runs?page=-1")).json()["detail"]
+            assert (await client.get("/api/menu?game=other.py")).status_code == 422
+            assert (await client.get("/api/menu")).json()["tasks"] == ["0", "1", "2"]
+
+
+async def test_a_race_is_told_in_lock_step_and_a_failed_lane_has_no_reward():
+    async def two(turn):
+        await anyio.sleep(0.01)
+        return 2
+
+    async def broken(turn):
+        raise RuntimeError("no")
+
+    async with (
+        serving(walks(one=one, two=two, broken=broken)) as client,
+        playing(client, "broken", "one", "two") as events,
+    ):
+        told = await until(events, "race_done")
+    assert [f"{each['event']} {each['data'].get('lane', '')}".strip() for each in told] == [
+        *("race_meta", "reset broken", "reset one", "reset two", "done broken"),
+        *("think one", "step one", "think two", "step two"),
+        *("think one", "step one", "done one", "think two", "step two", "done two", "race_done"),
+    ]
+    assert [each["data"]["row"]["reward"] for each in told if each["event"] == "done"] == [None, 2, 4]
+    assert told[-1]["data"]["ranking"] == ["two", "one", "broken"]
+
+
+async def test_a_person_takes_a_lane_and_a_slip_costs_no_turn():
+    async with (
+        serving(on_a_socket=True) as client,
+        playing(client, "random", "you", game="sokoban") as events,
+    ):
+        match = (await until(events, "your_turn"))[0]["data"]["match"]
+
+        async def move(text, match=match):
+            return await client.post(
+                "/viewer/api/move", json={"match": match, "text": text}, headers=FROM_A_PAGE
+            )
+
+        assert "not a move" in (await move('{"actions": ["sideways"]}')).json()["detail"]
+        assert (await move('{"actions": ["up"]}', match="other")).status_code == 404
+        assert (await move('{"actions": ["up"]}')).status_code == 200
+        told = [each["data"] for each in await until(events, "your_turn") if each["event"] == "think"]
+    assert [(each["lane"], each["turn"]) for each in told] == [("you", 1), ("random", 1)]
+    assert told[0]["action"] == ["up"]
+
+
+async def test_a_task_is_the_same_in_a_match_as_in_a_run():
+    result = await run_episodes(env=await load_environment("sokoban"), policy="solver", max_tasks=1)
+    async with serving() as client, playing(client, "solver", game="sokoban") as events:
+        assert (await until(events, "reset"))[-1]["data"]["observation"] == result.episodes[0].initial
+
+
+async def test_a_person_who_walks_away_frees_the_match_and_gets_no_reward():
+    async with serving(walks(), caps={"idle_seconds": 0.01}) as client, playing(client, "you") as events:
+        row = (await until(events, "done"))[-1]["data"]["row"]
+    assert (row["reward"], row["message"]) == (None, "no move was made for 0.01 s")
+
+
+async def test_a_match_is_held_to_the_caps_and_ends_when_its_page_leaves():
+    gate = Gate()
+
+    async def held(turn):
+        await gate.hold()
+
+    async def refusal(**body):
+        reply = await client.post("/viewer/api/play", json={"game": "walk", **body}, headers=FROM_A_PAGE)
+        return reply.status_code
+
+    caps = {"runs": 1, "environments": 1}
+    async with serving(walks(held=held, one=one), on_a_socket=True, caps=caps) as client:
+        assert await refusal(lanes=["held", "one"]) == 429
+        for asked in ({"lanes": ["code.py:run"]}, {"game": "code.py"}, {"base_url": "x"}, {"args": {"a": 1}}):
+            assert await refusal(**{"lanes": ["one"], **asked}) == 422
+        async with playing(client, "held") as events:
+            await until(events, "reset")
+            await gate.holding(1)
+            assert await refusal(lanes=["one"]) == 429
+        with anyio.fail_after(20):
+            await client.service._parts.runs.places.until_empty()
+        assert gate.inside == await metric(client, 'episodes_cap_taken{cap="environments"}') == 0
+
+
+async def test_the_models_that_the_operator_listed_can_play():
+    async with stand_in(moves("up")) as model:
+        offered = {"providers": {"mine": model.url}, "allow": {"mine": {"model": ["small"]}}}
+        async with serving(caps={"steps": 1}, **offered) as client:
+            assert "mine:small" in (await client.get("/viewer/api/menu")).json()["policies"]
+            async with playing(client, "mine:small", game="sokoban") as events:
+                meta, _, think, _, done = await until(events, "done")
+    assert meta["data"]["lanes"] == [{"name": "mine:small", "model": "small"}]
+    assert (think["data"]["action"], think["data"]["prompt"][0]["role"]) == (["up"], "system")
+    assert done["data"]["row"]["ending"] == "max_turns"
