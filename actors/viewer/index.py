@@ -119,12 +119,15 @@ class RunIndex:
 
     def summary(self) -> Summary:
         """From the records once all are read. Until then the run's own, if its last leg left one."""
-        header = self.header
-        if self.share_read < 1 and (written := written_summary(header)):
+        header, written = self.header, written_summary(self.header)
+        if self.share_read < 1 and written:
             return written
         summary = self._tally.summary(header.status, header.legs[-1].pace if header.legs else None)
         if header.status == "running":
             summary.warnings.insert(0, UNFINISHED)
+        if written and written.episodes > summary.episodes + self._damaged:
+            counts = f"{summary.episodes:,} of the {plural(written.episodes, 'episode')}"
+            summary.warnings.insert(0, f"Only {counts} that the run recorded can be read from {EPISODES}.")
         if self._damaged:
             damaged = plural(self._damaged, "damaged line")
             summary.warnings.insert(0, f"{EPISODES} has {damaged}, left out of these figures.")

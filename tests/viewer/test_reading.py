@@ -70,6 +70,14 @@ async def test_the_index_follows_a_growing_file_and_a_resume(tmp_path):
     assert episode_view(index, "t9", 0, {})["next"].task_id == "t10"
 
 
+@pytest.mark.parametrize("spoil", [lambda text: b"", lambda text: text.replace(b"\n", b"\r")])
+async def test_records_that_have_gone_missing_are_a_warning(tmp_path, spoil):
+    await mixed(tmp_path)
+    path = tmp_path / "episodes.jsonl"
+    path.write_bytes(spoil(path.read_bytes()))
+    assert "Only 0 of the 10 episodes" in run_view(RunIndex(tmp_path), Query())["summary"].warnings[0]
+
+
 async def test_no_name_or_link_leads_out_of_the_served_directory(tmp_path):
     served, outside = tmp_path / "served", tmp_path / "outside"
     for directory in (outside, served / "race" / "lane", served / "leaky"):
