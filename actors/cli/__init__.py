@@ -9,11 +9,13 @@ from actors.cli.check import check
 from actors.cli.init import init
 from actors.cli.listing import list_environments
 from actors.cli.race import race
+from actors.cli.report import report
 from actors.cli.run import run
 from actors.cli.run_file import fill_from_run_file
 from actors.cli.serve import serve
 from actors.cli.show import show
 from actors.cli.terminal import Exit, complain
+from actors.cli.view import view
 from protocol import __version__
 from protocol.errors import ActorsError, ConfigError
 
@@ -28,6 +30,8 @@ app.command(race)
 app.command(list_environments, name="list")
 app.command(show)
 app.command(init)
+app.command(view)
+app.command(report)
 app.command(check)
 app.command(serve)
 

@@ -2,32 +2,26 @@
 
 import re
 import secrets
-import socket
 from collections.abc import Collection
-from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-import anyio
 from cyclopts import Parameter
 
+from actors.cli.hosting import listen, make_server, serve_until_signalled
 from actors.cli.limit_options import LimitOptions
 from actors.cli.policy_options import imported_policy
-from actors.cli.process import LogLevel, set_up_process, until_signalled
+from actors.cli.process import LogLevel, set_up_process
 from actors.cli.terminal import Exit, say
 from actors.engine.runtime import Runtime, block_on
 from actors.envs.arguments import Typed, parse_pairs
-from actors.service import MISSING_EXTRA, create_service
+from actors.service import create_service
 from actors.usercode.importing import names_code
 from actors.usercode.plugins import plugin_reference
 from protocol.errors import ConfigError
 from protocol.interfaces import Policy
 
-if TYPE_CHECKING:
-    from actors.service.app import Service
-
 Repeated = Annotated[list[str] | None, Parameter(negative="")]
-_LAST_REPLIES_SECONDS = 2
 
 
 def serve(
@@ -85,11 +79,11 @@ def serve(
 
     async def main() -> None:
         async with Runtime(limits.limits()) as runtime:
-            allowed = _by_owner(allow, "--allow", name_of(envs[0]))
+            allowed = by_owner(allow, "--allow", name_of(envs[0]))
             service = create_service(
                 runtime,
                 envs,
-                args=_by_owner(arg, "-a", name_of(envs[0])),
+                args=by_owner(arg, "-a", name_of(envs[0])),
                 allow={
                     owner: {name: _choices(values) for name, values in named.items()}
                     for owner, named in allowed.items()
@@ -101,66 +95,20 @@ def serve(
                 cors_origins=cors_origin or (),
                 caps={name: value.guess() for name, value in parse_pairs(cap or [], "--cap").items()},
             )
-            server = _server(service)
+            server = make_server(service)
             async with service:
-                with _listen(host, port) as listener:
+                with listen(host, port) as listener:
                     if made_key:
                         say(f"ENVIRONMENT_API_KEY is not set, so this start's key is {made_key}")
                     address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
                     banner = f"Serving {', '.join(map(name_of, envs))} at http://{address}"
-                    await _serve_until_signalled(service, server, listener, banner)
+                    await serve_until_signalled(server, listener, lambda: say(banner), service.drain)
 
     block_on(main)
     return Exit.OK
 
 
-async def _serve_until_signalled(
-    service: "Service", server: Any, listener: socket.socket, banner: str
-) -> None:
-    async def announce_and_wait() -> None:
-        say(banner)
-        await anyio.sleep_forever()
-
-    async with anyio.create_task_group() as serving:
-        serving.start_soon(server.serve, [listener])
-        await until_signalled(announce_and_wait)
-        await service.drain()
-        server.should_exit = True
-
-
-def _server(service: "Service") -> Any:
-    try:
-        import uvicorn
-    except ModuleNotFoundError:
-        raise ConfigError(MISSING_EXTRA) from None
-
-    class Server(uvicorn.Server):
-        def capture_signals(self) -> Any:  # Ours drain first, while runs can still be read.
-            return nullcontext()
-
-    # No access log: a caller may put a secret in an address.
-    config = uvicorn.Config(
-        service,
-        lifespan="off",
-        access_log=False,
-        log_level="warning",
-        backlog=4_096,
-        timeout_graceful_shutdown=_LAST_REPLIES_SECONDS,
-    )
-    return Server(config)
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
-    except (OSError, OverflowError) as error:
-        raise ConfigError(f"cannot listen on {host}:{port}: {error}; change --port or --host") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-def _by_owner(pairs: list[str] | None, flag: str, first: str) -> dict[str, dict[str, Typed]]:
+def by_owner(pairs: list[str] | None, flag: str, first: str) -> dict[str, dict[str, Typed]]:
     grouped: dict[str, list[str]] = {}
     for pair in pairs or ():
         owner = re.match(r"([^=.]+)\.", pair)

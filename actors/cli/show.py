@@ -27,9 +27,7 @@ def show(run: Path, episode: str | None = None, /, *, json: Switch = False) -> N
     json
         Print the summary or the episode's record as JSON.
     """
-    directory = run.parent if run.is_file() and run.name in (EPISODES, HEADER) else run
-    if not (directory / HEADER).exists() and (inside := sorted(directory.glob(f"*/{HEADER}"))):
-        raise ConfigError(f"{directory} is a folder of runs; name one, such as {inside[-1].parent}")
+    directory = run_directory(run)
     header, result = read_header(directory), open_run(directory)
     if episode is not None:
         found = find_episode(result.episodes, episode)
@@ -42,6 +40,13 @@ def show(run: Path, episode: str | None = None, /, *, json: Switch = False) -> N
         ("status", ": ".join(filter(None, (header.status, header.stopped_because)))),
     ]
     print_summary(result.summary, directory, as_json=json, about=about)
+
+
+def run_directory(run: Path) -> Path:
+    directory = run.parent if run.is_file() and run.name in (EPISODES, HEADER) else run
+    if not (directory / HEADER).exists() and (inside := sorted(directory.glob(f"*/{HEADER}"))):
+        raise ConfigError(f"{directory} is a folder of runs; name one, such as {inside[-1].parent}")
+    return directory
 
 
 def print_summary(

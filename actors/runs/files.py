@@ -93,12 +93,12 @@ def sync(file: BinaryIO) -> None:
     os.fsync(file.fileno())
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, bytes]]:
+def read_lines(path: Path, start: int = 0) -> Iterator[tuple[int, bytes]]:
     """Each line that is not blank, with its offset. A file that is not there has none."""
     if not path.exists():
         return
     with path.open("rb") as file:
-        offset = len(_BOM) if file.read(len(_BOM)) == _BOM else 0
+        offset = start or (len(_BOM) if file.read(len(_BOM)) == _BOM else 0)
         file.seek(offset)
         for line in file:
             if not line.isspace():
