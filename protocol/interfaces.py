@@ -193,6 +193,8 @@ class Environment:
     """What it was loaded with. A run records these and resumes only with the same."""
     commit: str | None = None
     """The commit that a remote environment was loaded from. A run records this too."""
+    reference: str | None = None
+    """What loads it again, from any working directory."""
 
     @classmethod
     def of(cls, env: "Environment | EnvFactory") -> "Environment":

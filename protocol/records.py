@@ -50,6 +50,18 @@ class StepRecord:
     ended: float
     parsed: Any = None
     rule: str | None = None
+    inherited: bool = False
+    """Whether a fork took it over from another episode, so that it is not the work of this run's policy."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lineage:
+    """The episode of the same task that this one was made from. Its first `steps` were played there."""
+
+    kind: Literal["rescore", "fork", "replay"]
+    run: str | None
+    sample: int
+    steps: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +102,7 @@ class Episode:
     steps: Sequence[StepRecord] = ()
     calls: Sequence[ModelCall] = ()
     """Model calls that belong to no step: a scorer's, a failed one, or those of an earlier try."""
+    lineage: Lineage | None = None
 
     @property
     def is_unfinished(self) -> bool:
@@ -98,15 +111,15 @@ class Episode:
 
     def model_calls(self) -> Iterator[ModelCall]:
         """Every model call that this episode paid for."""
-        for step in self.steps:
+        for step in self.steps if self.lineage is None else self.steps[self.lineage.steps :]:
             yield from step.calls
         yield from self.calls
 
     def token_sequences(self) -> Iterator[tuple[list[int], ModelCall]]:
-        """Each step's calls that have the server's prompt ids, with those ids made whole again."""
+        """The calls of its own steps that have the server's prompt ids, with those ids made whole again."""
         chain = TokenChain()
         for step in self.steps:
-            for call in step.calls:
+            for call in () if step.inherited else step.calls:
                 if call.prompt_token_ids is not None:
                     yield chain.whole_prompt(call), call
 

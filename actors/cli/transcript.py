@@ -13,10 +13,13 @@ _LABEL_WIDTH = 12
 
 
 def transcript(episode: Episode) -> Iterator[str]:
-    counts = Counter("invalid" if step.invalid is not None else step.source for step in episode.steps)
+    own = [step for step in episode.steps if not step.inherited]
+    counts = Counter("invalid" if step.invalid is not None else step.source for step in own)
     if episode.steps and not counts["native"]:
         yield "Warning: no move in this episode was the policy's own."
     yield f"Episode {episode.task_id}#{episode.sample}"
+    if made := episode.lineage:
+        yield from _labelled(f"{made.kind} of", f"sample {made.sample} of run {made.run or 'unknown'}")
     if episode.task.target is not None:
         yield from _labelled("target", episode.task.target)
     # A model's prompt already shows each observation, so only the last needs showing by itself.
@@ -24,7 +27,8 @@ def transcript(episode: Episode) -> Iterator[str]:
     if not steps or steps[0].prompt is None:
         yield from _value("start", episode.initial)
     for number, step in enumerate(steps, 1):
-        yield f"\nStep {number}" + ("" if step.source == "native" else f" ({step.source})")
+        marks = ["inherited"] * step.inherited + [step.source] * (step.source != "native")
+        yield f"\nStep {number}" + (f" ({', '.join(marks)})" if marks else "")
         yield from _step(step, shown_next=number < len(steps) and steps[number].prompt is not None)
     yield ""
     yield from _outcome(episode)

@@ -48,7 +48,8 @@ class Admission:
                 self._drawing.calls += 1
                 self._drawing.busy += perf_counter() - asked
                 progress.check(drawn.record)
-                samples = [n for n in range(self._plan.samples) if not progress.is_done(drawn.record.id, n)]
+                wanted = range(self._plan.samples) if drawn.origins is None else drawn.origins
+                samples = [n for n in wanted if not progress.is_done(drawn.record.id, n)]
                 if samples:
                     # A group takes its slots all at once: two half-admitted groups could wait forever.
                     await self._claim(len(samples))
@@ -71,6 +72,9 @@ class Admission:
 
     def _member(self, drawn: Drawn, sample: int) -> Member:
         tape = self._recorder.tape(drawn.record.id, sample)
+        origin = drawn.origins[sample] if drawn.origins else None
+        if origin and origin.lineage and origin.lineage.kind == "rescore":
+            return Member(sample, tape, origin)
         played = self._recorder.progress.played(drawn.record.id, sample)
         if played is not None and tape is not None and tape.played() is None:
             tape.forget()  # The replies of its play, which will not be asked for.

@@ -1,5 +1,6 @@
 """The environment actor: one task that owns one environment and plays one episode."""
 
+import functools
 import logging
 import math
 import time
@@ -17,6 +18,7 @@ from actors.engine.contracts import as_decision, record_step
 from actors.engine.crew import Crew
 from actors.engine.handle import EnvHandle, OpeningTimedOut
 from actors.engine.hooks import failure_of, is_retriable
+from actors.engine.retracing import retrace
 from actors.engine.tasks import Drawn, derive_seed
 from protocol.chat import TokenChain
 from protocol.errors import InvalidAction, explain
@@ -35,6 +37,7 @@ class EnvironmentActor:
         self._drawn = drawn
         self._sample = sample
         self._site = site
+        self._origin = drawn.origins[sample] if drawn.origins else None
         self._started = time.time()
         self._initial: Any = None
         self._steps: list[StepRecord] = []
@@ -51,7 +54,7 @@ class EnvironmentActor:
                 return
             log(logging.INFO, "episode_retried", self._site, error=explain(error))
             self._retried.append(failure)
-            calls = [call for step in self._steps for call in step.calls]
+            calls = [call for step in self._steps if not step.inherited for call in step.calls]
             self._site.start_over(calls + self._site.take_calls(), turn=0)
             self._initial, self._steps = None, []
         self._site.advance(SCORING)
@@ -72,6 +75,7 @@ class EnvironmentActor:
             initial=self._initial,
             steps=self._steps,
             calls=self._site.take_loose_calls(),
+            lineage=self._origin.lineage if self._origin else None,
         )
 
     async def _try_once(self) -> Exception | None:
@@ -117,11 +121,17 @@ class EnvironmentActor:
         """Plays to the end, and says what the end was."""
         crew, plan, site, steps = self._crew, self._crew.plan, self._site, self._steps
         self._initial = plain(observation, "the observation")
+        if self._origin is not None:
+            play = functools.partial(self._call_env, deadline, env.step)
+            if last := await retrace(self._origin, env.live, self._initial, play, steps):
+                observation = last.observation
         seat = Seat(task.id, self._sample, derive_seed(plan.seed, task.id, self._sample), plan.env.prompt)
         seat.initial, seat.target = self._initial, task.target if plan.policy_is_oracle else None
         invalid_in_a_row, tokens, spent = 0, TokenChain(), Spent()
         if plan.on_step is not None:
-            self._announce(self._initial, None)
+            self._announce(self._initial, None, 0)
+            for number, step in enumerate(steps, 1):
+                self._announce(step.observation, step, number)
 
         while len(steps) < plan.max_turns:
             if site.purse is not None and (part := spent.exhausts(plan.episode_budget)):
@@ -148,7 +158,7 @@ class EnvironmentActor:
             if site.purse is not None:
                 spent.add(step.calls)
             if plan.on_step is not None:
-                self._announce(step.observation, step)
+                self._announce(step.observation, step, len(steps))
 
             if step.terminated or step.truncated:
                 return "terminated" if step.terminated else "truncated"
@@ -174,10 +184,8 @@ class EnvironmentActor:
             await anyio.lowlevel.checkpoint()
         return result
 
-    def _announce(self, observation: Any, step: StepRecord | None) -> None:
-        self._crew.announce(
-            LiveStep(self._drawn.record.id, self._sample, len(self._steps), observation, step)
-        )
+    def _announce(self, observation: Any, step: StepRecord | None, number: int) -> None:
+        self._crew.announce(LiveStep(self._drawn.record.id, self._sample, number, observation, step))
 
 
 def blank_record(drawn: Drawn, sample: int, failure: Failure | None) -> Episode:

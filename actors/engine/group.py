@@ -65,7 +65,7 @@ class Group:
         except BaseException:
             self._finish(unscored(played or actor.record(), stop="cancelled", error=None), site)
             raise
-        if crew.group_scorer is None or episode.error:
+        if crew.group_scorer is None or episode.error or episode.ending is None:
             self._finish(episode, site)
         else:
             self._awaiting_group_score[sample] = episode, site

@@ -40,6 +40,10 @@ class EnvHandle:
         self._thread: Thread | None = None
         self._env: Any = None
 
+    @property
+    def live(self) -> Any:
+        return self._env
+
     async def open(self, factory: EnvFactory, task: Task) -> Any:
         """Makes the environment and returns its first observation."""
 

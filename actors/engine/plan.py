@@ -1,6 +1,7 @@
 """A run's settings, checked before any work starts."""
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -14,10 +15,22 @@ from protocol.errors import ConfigError, ContractError
 from protocol.interfaces import EnvFactory, Environment, GroupScorer, Policy, Scorer, Tasks
 from protocol.live import LiveStep
 from protocol.plain import plain
+from protocol.records import Episode
 
 
 class Placement(Protocol):
     def _venue(self, crew: Any, settle: Any) -> Any: ...
+
+
+class Derived(ABC):
+    """Tasks whose episodes begin as recorded ones, in place of from nothing."""
+
+    settings: Mapping[str, Any]
+    """What `run.json` says in place of the run's own settings, and beside them."""
+
+    @abstractmethod
+    def origins(self, task_id: str) -> Mapping[int, Episode]:
+        """For each sample that is wanted, a record whose `lineage` says what to do with it."""
 
 
 class RunOptions(TypedDict, total=False):
@@ -169,7 +182,7 @@ class Plan:
 
     def settings(self) -> dict[str, Any]:
         """What decides the results, and so must not change on resume."""
-        return _recordable(
+        own = _recordable(
             env=self.env.name or describe(self.env.factory),
             **({"commit": self.env.commit} if self.env.commit else {}),
             args=self.env.args,
@@ -184,10 +197,12 @@ class Plan:
             max_invalid=self.max_invalid,
             episode_budget=self.episode_budget,
         )
+        return own | _recordable(**self.tasks.settings) if isinstance(self.tasks, Derived) else own
 
     def leg_options(self) -> dict[str, Any]:
         """What may differ from one leg of a run to the next."""
         return _recordable(
+            env=self.env.reference,
             policy=self._policy_description(),
             limits=asdict(self.limits),
             max_tasks=self.max_tasks,

@@ -1,7 +1,7 @@
 """Drawing a run's tasks, lazily, and vetting each before anything is spent on it."""
 
 import hashlib
-from collections.abc import AsyncGenerator, AsyncIterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Mapping, Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -9,11 +9,11 @@ from typing import Any
 
 import anyio.lowlevel
 
-from actors.engine.plan import Plan
+from actors.engine.plan import Derived, Plan
 from actors.runs.ledger import Ledger
 from protocol.errors import ConfigError, ContractError
 from protocol.plain import plain, safe_text
-from protocol.records import Task
+from protocol.records import Episode, Task
 
 _YIELD_EVERY = 64
 
@@ -25,6 +25,8 @@ class Drawn:
     index: int
     task: Task
     record: Task
+    origins: Mapping[int, Episode] | None = None
+    """In a run that is made from another, the samples to play and the record that each begins as."""
 
     def task_to_play(self) -> Task:
         """A copy for each episode, or one sample's environment could change another's task."""
@@ -67,6 +69,8 @@ async def draw_tasks(plan: Plan) -> AsyncGenerator[Drawn]:
                     "and use samples= (-k) to play a task several times"
                 )
             seen[drawn.record.id] = index
+            if isinstance(plan.tasks, Derived):
+                drawn = replace(drawn, origins=plan.tasks.origins(drawn.record.id))
             yield drawn
             index += 1
             if index % _YIELD_EVERY == 0:  # Skipping what a resumed run already has never waits otherwise.

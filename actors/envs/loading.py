@@ -60,7 +60,7 @@ async def load_environment(
         if pin is not None:
             raise ConfigError(f"{name} is local, so it has no commit to pin; leave the pin out")
         env = await _environment(name, args or {}, name)
-        return replace(env, name=env.name or _short(name))
+        return replace(env, name=env.name or _short(name), reference=_full(name))
 
     commit = known_commit(remote, pin, resume)
     if trust is not True:
@@ -69,7 +69,7 @@ async def load_environment(
     env = await _environment(str(entry_file), args or {}, str(remote))
     factory = functools.partial(env.factory)
     vars(factory)["lease"] = lease  # Its files stay in the cache for as long as it can make episodes.
-    return replace(env, factory=factory, name=str(remote), commit=commit)
+    return replace(env, factory=factory, name=str(remote), commit=commit, reference=str(remote))
 
 
 def remote_reference(name: str, github: GitHub) -> Reference | None:
@@ -219,6 +219,13 @@ def _takes_a_task(function: Callable[..., Any]) -> bool:
 
 def _expanded(name: str) -> Path:
     return Path(os.path.expanduser(name))  # noqa: PTH111 - Path's raises for an unknown user.
+
+
+def _full(name: str) -> str:
+    place = name.rpartition(".py:")[0] + ".py" if ".py:" in name else name
+    is_path = name not in BUILT_IN and os.path.exists(_expanded(place))  # noqa: PTH110 - it never raises.
+    is_package = name.isidentifier() and not (_expanded(name) / ENTRY_FILE).is_file()
+    return f"{_expanded(place).absolute()}{name.removeprefix(place)}" if is_path and not is_package else name
 
 
 def _short(name: str) -> str:

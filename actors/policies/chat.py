@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Protocol, get_args
 
-from actors.policies.conversation import answer_to, chat_messages, complaint, game_messages, recent
+from actors.policies.conversation import answer_to, chat_messages, complaint, game_messages, handover, recent
 from actors.policies.parsing import parsed_object, read_action
 from protocol.chat import Message, Reply, is_messages
 from protocol.errors import ConfigError, ContextOverflow, InvalidAction
@@ -101,10 +101,16 @@ class ChatPolicy:
             if self._mode == "auto" and game.schema is not None and await self._server_ignores_tools():
                 state.mode = "schema"
                 notes.append(NO_TOOLS_ON_SERVER)
+            for index, step in enumerate(turn.history):  # A fork goes on as its source would have.
+                if step.inherited and SWITCHED_TO_SCHEMA in step.notes:
+                    state.mode, state.left_out = "schema" if self._mode == "auto" else self._mode, index
         system, asking = game.ways[state.mode]
 
-        text = (prompt.show or as_text)(turn.observation)
-        if turn.history and turn.history[-1].invalid is not None:
+        show = prompt.show or as_text
+        text = show(turn.observation)
+        if turn.history and turn.history[-1].inherited and (before := handover(turn, show, self._history)):
+            text = before + text
+        elif turn.history and turn.history[-1].invalid is not None:
             text = f"{complaint(turn.history[-1].invalid)}\n\n{text}"
         elif turn.history and turn.history[-1].source != "native":
             text = f"Your move was not played. Played instead: {as_text(turn.history[-1].action)}\n\n{text}"

@@ -1,6 +1,8 @@
 """Rebuilding what a model is sent from an episode's record, which holds each message once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
 
 from protocol.chat import Message, is_messages
 from protocol.interfaces import Turn
@@ -32,6 +34,36 @@ def game_messages(system: str, steps: Sequence[StepRecord], new: list[Message]) 
             messages.append(step.reply)
     messages = _without_orphans(messages + new)
     return [{"role": "system", "content": system}, *messages] if system else messages
+
+
+def handover(turn: Turn, show: Callable[[Any], str], window: int | None) -> str:
+    """At a fork's first turn, the inherited steps that no model was asked for, and so left no messages.
+
+    They are told, not put in the model's mouth: an action is not in the form that a reply must have.
+    """
+    history, first = turn.history, len(turn.history)
+    while (
+        first
+        and history[first - 1].inherited
+        and not (history[first - 1].prompt and history[first - 1].reply)
+    ):
+        first -= 1
+    if window is not None:
+        first = max(first, len(history) - window)
+    if first == len(history):
+        return ""
+    seen = next(
+        (step.observation for step in reversed(history[:first]) if step.invalid is None), turn.initial
+    )
+    parts = []
+    for step in history[first:]:
+        if step.invalid is None:
+            text = as_text(seen)
+            with suppress(Exception):  # `show` may need the live object, of which only the JSON is left.
+                text = show(seen)
+            parts.append(f"{text}\n\nPlayed for you: {as_text(step.action)}\n\n")
+            seen = step.observation
+    return "".join(parts)
 
 
 def chat_messages(turn: Turn, window: int | None) -> list[Message]:
@@ -66,9 +98,13 @@ def _exchange(step: StepRecord) -> list[Message]:
         reply = step.reply or step.proposed
         return [reply, *answer_to(reply, complaint(step.invalid))] if is_messages([reply]) else []
     told = step.observation
+    # Another policy may have played it, with bare text.
+    said = (
+        step.action if is_messages([step.action]) else {"role": "assistant", "content": as_text(step.action)}
+    )
     if told is None or is_messages(told):
-        return [step.action, *(told or ())]
-    return [step.action, *answer_to(step.action, as_text(told))]
+        return [said, *(told or ())]
+    return [said, *answer_to(said, as_text(told))]
 
 
 def _without_orphans(messages: list[Message]) -> list[Message]:

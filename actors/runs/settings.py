@@ -16,8 +16,8 @@ _SECRET = re.compile(
 _PLAIN = (str, int, float, bool, type(None))
 _ABSENT = object()
 
-FREE_TO_CHANGE = frozenset({"base_url"})
-"""A restarted server often has a new address. Each leg records the one that it used."""
+FREE_TO_CHANGE = frozenset({"base_url", "source_path"})
+"""A restarted server often has a new address, which each leg records. A rescore's source may be moved."""
 
 
 def describe(hook: Any) -> Any:

@@ -53,7 +53,7 @@ class Tally:
         self.episodes = 0
         self.complete_groups = 0
         self.spend = Spend()
-        self._cancelled_steps = 0
+        self._cancelled_steps = self._inherited_steps = 0
         self._samples = samples
         self._expected: dict[tuple[str, int], Spend] = {}
         self._open_groups: dict[str, _Group] = defaultdict(_Group)
@@ -81,7 +81,11 @@ class Tally:
         elif episode.ending and episode.stop != "cancelled":
             _count(self._endings, [episode.ending])
         _count(self._notes, episode.notes)
-        for step in episode.steps:
+        own = episode.steps
+        if episode.lineage is not None:
+            own = [step for step in own if not step.inherited]
+            self._inherited_steps += len(episode.steps) - len(own)
+        for step in own:
             self._steps[step.source if step.invalid is None else "invalid"] += 1
             if step.invalid and not self._first_invalid:
                 self._first_invalid = step.invalid
@@ -166,7 +170,7 @@ class Tally:
         group.seen += 1
         if episode.stop == "cancelled":
             group.cancelled = True
-            self._cancelled_steps += len(episode.steps)
+            self._cancelled_steps += sum(not step.inherited for step in episode.steps)
         if episode.reward is not None:
             group.rewards.append(scaled(episode.reward))
             # Silence counts as no success: an environment that only reports wins must not score 100%.
@@ -182,6 +186,11 @@ class Tally:
         if any(self._steps.values()) and not self._steps["native"]:
             who = "model" if self.spend.calls or self._steps["fallback"] else "policy"
             yield f"The {who} never played a move of its own, so these figures say nothing of its skill."
+        if self._inherited_steps:
+            yield (
+                f"These branches' rewards include {plural(self._inherited_steps, 'inherited step')}, "
+                "which the steps and tokens here leave out."
+            )
         if gave_up := self._stops["invalid"]:
             yield (
                 f"{plural(gave_up, 'episode')} ended early for want of a usable action, with only the "
