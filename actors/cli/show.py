@@ -7,7 +7,7 @@ from pathlib import Path
 from actors.cli.options import Switch
 from actors.cli.terminal import print_json, print_rows, say
 from actors.cli.transcript import transcript
-from actors.runs.files import EPISODES, HEADER, read_header
+from actors.runs.files import read_header, run_directory
 from actors.runs.reading import open_run
 from actors.runs.summary import Summary, plural
 from protocol.errors import ConfigError

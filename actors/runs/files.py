@@ -58,6 +58,14 @@ def adapter(kind: type) -> "TypeAdapter[Any]":
     return TypeAdapter(kind)
 
 
+def run_directory(path: Path) -> Path:
+    """The run that a person means, who may have named one of its files."""
+    directory = path.parent if path.is_file() and path.name in (EPISODES, HEADER) else path
+    if not (directory / HEADER).exists() and (inside := sorted(directory.glob(f"*/{HEADER}"))):
+        raise ConfigError(f"{directory} is a folder of runs; name one, such as {inside[-1].parent}")
+    return directory
+
+
 def read_header(directory: Path) -> Header:
     path = directory / HEADER
     if not path.is_file():

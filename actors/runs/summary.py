@@ -1,6 +1,6 @@
 """What a run came to, as data and as text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -93,9 +93,7 @@ class Summary:
                 yield "bottleneck", self.pace.bottleneck.sentence
 
     def __str__(self) -> str:
-        rows = list(self.rows())
-        width = max(len(label) for label, _ in rows)
-        return "\n".join(f"{label:<{width}}  {text}" for label, text in rows)
+        return aligned(self.rows())
 
     def _stops(self) -> str:
         details = {ending: count for ending, count in self.endings.items() if ending not in self.stops}
@@ -103,6 +101,12 @@ class Summary:
             f"{count:,} {stop}" + (f" ({_counts(details)})" if details and stop == "truncated" else "")
             for stop, count in self.stops.items()
         )
+
+
+def aligned(rows: Iterable[tuple[str, str]]) -> str:
+    rows = list(rows)
+    width = max(len(label) for label, _ in rows)
+    return "\n".join(f"{label:<{width}}  {text}" for label, text in rows)
 
 
 def plural(count: int, noun: str) -> str:
