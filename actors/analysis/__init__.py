@@ -1,0 +1,1 @@
+"""Questions about recorded runs: comparing, rescoring, replaying and forking them."""

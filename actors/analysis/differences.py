@@ -1,0 +1,66 @@
+"""The mean difference between two runs over the tasks that both scored, with its 95% interval."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist, fmean
+
+from actors.runs.estimates import t_quantile
+
+_Z = NormalDist().inv_cdf(0.975)
+
+Pair = tuple[Sequence[float], Sequence[float]]
+"""One task's values in run A and in run B. Neither is empty."""
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """`mean` is `b` less `a`, and every task weighs the same in each. The interval may be unknown."""
+
+    a: float
+    b: float
+    mean: float
+    low: float | None
+    high: float | None
+    tasks: int
+
+
+def paired_difference(pairs: Sequence[Pair]) -> Difference:
+    a, b = [fmean(pair[0]) for pair in pairs], [fmean(pair[1]) for pair in pairs]
+    gaps = [after - before for before, after in zip(a, b, strict=True)]
+    return Difference(fmean(a), fmean(b), fmean(gaps), *_interval(pairs, gaps), len(pairs))
+
+
+def _interval(pairs: Sequence[Pair], gaps: list[float]) -> tuple[float, float] | tuple[None, None]:
+    tasks, mean = len(gaps), fmean(gaps)
+    if tasks < 2:
+        return None, None
+    squares = math.fsum((gap - mean) ** 2 for gap in gaps)
+    if not all(value in (0, 1) for pair in pairs for values in pair for value in values):
+        half = t_quantile(tasks - 1) * math.sqrt(squares / (tasks - 1) / tasks)
+        # Gaps that differ by rounding alone would claim a certainty that a few equal values do not give.
+        return (None, None) if math.isclose(min(gaps), max(gaps)) else (mean - half, mean + half)
+
+    samples = fmean(min(map(len, pair)) for pair in pairs)
+    if all(len(values) == 1 for pair in pairs for values in pair):
+        gains, losses = gaps.count(1), gaps.count(-1)
+        return -_score_bound(losses, gains, tasks), _score_bound(gains, losses, tasks)
+    # As if one more sample had flipped. Where wins are rare, the spread that was seen is too small.
+    half = t_quantile(tasks - 1) * math.sqrt(squares + samples**-2) / tasks
+    return max(-1.0, mean - half), min(1.0, mean + half)
+
+
+def _score_bound(gains: int, losses: int, tasks: int) -> float:
+    """The upper end of Tango's score interval for paired proportions, which holds even with no flip."""
+    seen = (gains - losses) / tasks
+    inside, outside = seen, 1.0
+    for _ in range(50):
+        gap = (inside + outside) / 2
+        linear = (2 * tasks - gains + losses) * gap - gains - losses
+        root = math.sqrt(max(0.0, linear**2 + 8 * tasks * losses * gap * (1 - gap)))
+        likeliest_loss = (root - linear) / (4 * tasks)
+        if tasks * (gap - seen) ** 2 <= _Z**2 * (2 * likeliest_loss + gap * (1 - gap)):
+            inside = gap
+        else:
+            outside = gap
+    return inside
