@@ -12,12 +12,12 @@ from cyclopts import Parameter
 
 from actors.cli.budget_options import BudgetOptions
 from actors.cli.env_options import EnvOptions
+from actors.cli.following import new_directory
 from actors.cli.limit_options import LimitOptions
 from actors.cli.options import Switch
 from actors.cli.policy_options import ModelOptions, choose_policies
 from actors.cli.process import LogLevel, set_up_process, stdout_kept_clean, until_signalled
 from actors.cli.remote_options import RemoteOptions
-from actors.cli.run import new_directory
 from actors.cli.terminal import Exit, complain, inert, print_json, print_rows, say
 from actors.engine.plan import RunOptions
 from actors.engine.runtime import Runtime, block_on
