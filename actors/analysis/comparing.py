@@ -174,8 +174,5 @@ def _run_warnings(first: _Run, second: _Run) -> Iterator[str]:
             yield f"Fallbacks or guardrails played {share} of {run.name}'s steps, and count in its reward."
         if run.source is None:
             yield f"{run.name} has no run directory, so its settings were not compared."
-            continue
-        if (status := run.source.header.status) != "complete":
-            yield f"{run.name} did not play all its episodes ({status}), and short ones finish first."
-        if run.source.damaged:
-            yield f"{run.name} has {plural(run.source.damaged, 'damaged line')}, left out of these figures."
+        else:
+            yield from (f"{run.name} {gap}." for gap in run.source.gaps())

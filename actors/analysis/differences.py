@@ -28,7 +28,8 @@ class Difference:
 def paired_difference(pairs: Sequence[Pair]) -> Difference:
     a, b = [fmean(pair[0]) for pair in pairs], [fmean(pair[1]) for pair in pairs]
     gaps = [after - before for before, after in zip(a, b, strict=True)]
-    return Difference(fmean(a), fmean(b), fmean(gaps), *_interval(pairs, gaps), len(pairs))
+    low, high = _interval(pairs, gaps)
+    return Difference(fmean(a), fmean(b), fmean(gaps), low, high, len(pairs))
 
 
 def _interval(pairs: Sequence[Pair], gaps: list[float]) -> tuple[float, float] | tuple[None, None]:

@@ -1,16 +1,20 @@
 """Reading the run that a question is asked of. Nothing here writes to it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from actors.runs.files import EPISODES, Header, parse_episode, read_header, read_lines, run_directory
-from actors.runs.reading import RunResult
+from actors.engine.limits import Limits
+from actors.runs.files import EPISODES, HEADER, Header, parse_episode, read_header, read_lines, run_directory
+from actors.runs.reading import RunResult, open_run
+from actors.runs.summary import plural
 from protocol.errors import ConfigError
+from protocol.interfaces import Environment
 from protocol.records import Episode
 
 RunLike = RunResult | str | os.PathLike[str]
+_SETTINGS = {"env", "args", "policy", "samples", "max_turns", "max_invalid", "episode_budget"}
 
 
 class Source:
@@ -26,6 +30,10 @@ class Source:
         self.header: Header = read_header(self.path)
         self.settings = self.header.settings
         self.damaged = 0
+        if missing := _SETTINGS - self.settings.keys():
+            raise ConfigError(
+                f"{self.path / HEADER} lacks the setting {min(missing)}; restore it from a copy"
+            )
 
     @property
     def reference(self) -> str | None:
@@ -42,6 +50,29 @@ class Source:
             elif line.endswith(b"\n"):  # Without a line end it is still being written.
                 self.damaged += 1
 
+    def find(self, name: str) -> Episode:
+        """An episode, named as for `episodes show`. Only a position needs the whole run's order."""
+        first = example = None
+        for _, episode in self.episodes():
+            example = example or episode
+            if name == f"{episode.task_id}#{episode.sample}" or (name, 0) == (
+                episode.task_id,
+                episode.sample,
+            ):
+                return episode
+            if episode.task_id == name and (first is None or episode.sample < first.sample):
+                first = episode
+        if first is not None:
+            return first
+        if name.isdecimal() and int(name) < len(ordered := open_run(self.path).episodes):
+            return ordered[int(name)]
+        such_as = f"; its episodes have names such as {example.task_id}#{example.sample}" if example else ""
+        raise ConfigError(f"{self.path} has no episode {name!r}{such_as}")
+
+    def limits(self) -> Limits:
+        """The defaults, with room for a whole group."""
+        return Limits(episodes=max(Limits().episodes, self.settings["samples"]))
+
     def lineage(self) -> dict[str, Any]:
         return {"run": self.header.id, "source_path": str(self.path.absolute())}
 
@@ -50,3 +81,31 @@ class Source:
             raise ConfigError(
                 f"{self.path} is the source, which is never changed; name a directory outside it"
             )
+
+    def gaps(self) -> list[str]:
+        """Why it may lack episodes. Damaged lines are known once `episodes` has been read through."""
+        gaps = []
+        if self.header.status != "complete":
+            gaps.append(f"did not play all its episodes ({self.header.status}), and short ones finish first")
+        if self.damaged:
+            gaps.append(f"has {plural(self.damaged, 'damaged line')}, which could not be read")
+        return gaps
+
+
+def refuse_side_effects(env: Environment, *, force: bool) -> None:
+    if not env.replayable and not force:
+        raise ConfigError(
+            f"{env.name or 'this environment'} is not replayable: stepping its actions again would repeat "
+            "their side effects. If that is safe, pass --force (force=True)"
+        )
+
+
+def refuse_options(options: Mapping[str, Any], names: Iterable[str], *, because: str) -> None:
+    for name in names:
+        if options.get(name) is not None:
+            raise ConfigError(f"{name} does not apply, as {because}; leave it out")
+
+
+def has_begun(episode: Episode) -> bool:
+    """Whether the record shows that its environment was reset."""
+    return bool(episode.steps or episode.ending) or episode.initial is not None

@@ -1,5 +1,6 @@
 """The flags that say how episodes are scored."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any
@@ -65,7 +66,7 @@ class ScorerOptions:
     def _named(self, reference: str) -> Scorer:
         name = reference.lower()
         if names_code(reference):
-            return _Imported(reference)
+            return ImportedScorer(reference)
         if name == "judge":
             return self._judge()
         for matcher in MATCHERS:
@@ -102,7 +103,7 @@ class ScorerOptions:
                 raise ConfigError(f"--{flag.name.replace('_', '-')} needs its scorer; add --scorer {owner}")
 
 
-class _Imported:
+class ImportedScorer:
     """A user's scorer, recorded with its file: many files have a function called `score`."""
 
     def __init__(self, reference: str) -> None:
@@ -116,8 +117,8 @@ class _Imported:
     async def prepare_run(self, shared: Shared) -> None:
         await prepare_run(self._scorer, shared)
 
-    async def __call__(self, episode: Episode) -> Any:
-        return await call_hook(self._scorer, episode)
+    async def __call__(self, subject: Episode | Sequence[Episode]) -> Any:
+        return await call_hook(self._scorer, subject)
 
 
 def _name_and_weight(text: str) -> tuple[str, float]:

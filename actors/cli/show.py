@@ -35,10 +35,17 @@ def show(run: Path, episode: str | None = None, /, *, json: Switch = False) -> N
         return
     settings = header.settings
     about = [
-        ("environment", _with_settings({"name": settings["env"], **settings["args"]})),
-        ("policy", _with_settings(settings["policy"])),
+        ("environment", with_settings({"name": settings["env"], **settings["args"]})),
+        ("policy", with_settings(settings["policy"])),
         ("status", ": ".join(filter(None, (header.status, header.stopped_because)))),
     ]
+    if lineage := settings.get("lineage"):
+        place = (
+            f", {lineage['task_id']}#{lineage['sample']} after step {lineage['steps']}"
+            if "steps" in lineage
+            else ""
+        )
+        about.append((f"{lineage['kind']} of", f"{lineage.get('source_path', 'a run in memory')}{place}"))
     print_summary(result.summary, directory, as_json=json, about=about)
 
 
@@ -72,7 +79,7 @@ def find_episode(episodes: Sequence[Episode], name: str) -> Episode:
     )
 
 
-def _with_settings(description: object) -> str:
+def with_settings(description: object) -> str:
     if not isinstance(description, dict):
         return as_text(description)
     given = (
