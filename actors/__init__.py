@@ -8,6 +8,10 @@ if not hasattr(_protocol, "IS_EPISODE_ACTORS"):
         "package, because it has the same name; rename it"
     )
 
+from actors.analysis.comparing import compare_runs
+from actors.analysis.forking import fork_episode
+from actors.analysis.replaying import replay_run
+from actors.analysis.rescoring import rescore_run
 from actors.checking import Finding, check_environment
 from actors.cluster import Workers
 from actors.engine.budgets import Budget, Price
@@ -89,13 +93,17 @@ __all__ = [
     "__version__",
     "batched",
     "check_environment",
+    "compare_runs",
     "create_service",
     "final_answer",
+    "fork_episode",
     "guarded",
     "isolated_env",
     "isolated_scorer",
     "load_environment",
     "open_run",
+    "replay_run",
+    "rescore_run",
     "run_episodes",
     "run_episodes_sync",
     "tool_environment",

@@ -6,10 +6,14 @@ import sys
 from cyclopts import App, CycloptsError
 
 from actors.cli.check import check
+from actors.cli.compare import compare
+from actors.cli.fork import fork
 from actors.cli.init import init
 from actors.cli.listing import list_environments
 from actors.cli.race import race
+from actors.cli.replay import replay
 from actors.cli.report import report
+from actors.cli.rescore import rescore
 from actors.cli.run import run
 from actors.cli.run_file import fill_from_run_file
 from actors.cli.serve import serve
@@ -32,6 +36,10 @@ app.command(show)
 app.command(init)
 app.command(view)
 app.command(report)
+app.command(compare)
+app.command(rescore)
+app.command(replay)
+app.command(fork)
 app.command(check)
 app.command(serve)
 
