@@ -44,6 +44,8 @@ class Prompt:
     """The action's arguments, as a JSON schema or a pydantic model. Without one the action is the text."""
     read: Callable[[Any], Any] | None = None
     """The arguments (or the text) to an action. Raise `InvalidAction` to tell the model what was wrong."""
+    write: Callable[[Any], Any] | None = None
+    """The reverse of `read`, for training on a scripted policy's play. By default the action itself."""
     join: Callable[[list[Any]], Any] | None = None
     """The actions of several calls in one reply to one action. Without it such a reply is invalid."""
     tool: str = "act"

@@ -3,7 +3,10 @@
 import atexit
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -24,22 +27,26 @@ atexit.register(_generating.acquire, timeout=60)
 
 
 class Checkpoint:
-    def __init__(self, source: str, device: str | None) -> None:
-        self._device = device or best_device()
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    """A network with its tokenizer. The network may be a trainer's, so it is left as it was found."""
+
+    @classmethod
+    def load(cls, source: str, device: str | None) -> "Checkpoint":
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         model, loading = transformers.AutoModelForCausalLM.from_pretrained(
             source, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
         if missing := loading["missing_keys"]:  # transformers would fill these with noise and go on.
             raise ModelError(f"it lacks {len(missing)} of its weights, such as {min(missing)}")
-        self._model = model.to(self._device).eval()
+        return cls(model.to(device or best_device()).eval(), tokenizer, _version(source))
+
+    def __init__(self, model: Any, tokenizer: Any, version: str | None) -> None:
+        self._model, self._tokenizer, self._device = model, tokenizer, model.device
+        self.version = version
 
         ends = model.generation_config.eos_token_id
         self._ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id} - {None}
         pad = self._tokenizer.pad_token_id
         self._pad = min(self._ends, default=0) if pad is None else pad
-        # The checkpoint's own penalties would bend the scores before they are sampled and recorded.
-        model.generation_config = transformers.GenerationConfig(pad_token_id=self._pad)
         self.window: int = (
             getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
         )
@@ -71,7 +78,7 @@ class Checkpoint:
         ids = [[self._pad] * (width - len(row.prompt)) + row.prompt for row in rows]
         mask = [[0] * (width - len(row.prompt)) + [1] * len(row.prompt) for row in rows]
         sampler = _Sampler(rows, self._ends)
-        with _generating, torch.inference_mode():
+        with _generating, self._plain_generation(), torch.inference_mode():
             if any(row.wanted for row in rows):
                 self._model.generate(
                     input_ids=torch.tensor(ids, device=self._device),
@@ -84,6 +91,26 @@ class Checkpoint:
             row.tokens = [self._tokenizer.decode([token]) for token in row.token_ids]
         spoken = (row.token_ids[:-1] if row.ended_itself else row.token_ids for row in rows)
         return [self._tokenizer.decode(tokens, skip_special_tokens=True) for tokens in spoken]
+
+    @contextmanager
+    def _plain_generation(self) -> Iterator[None]:
+        """The checkpoint's own penalties would bend the scores before they are sampled and recorded."""
+        own = self._model.generation_config
+        self._model.generation_config = transformers.GenerationConfig(pad_token_id=self._pad, use_cache=True)
+        try:
+            yield
+        finally:
+            self._model.generation_config = own
+
+
+def _version(source: str) -> str:
+    """A Hub checkpoint's commit, which names its folder in the cache, or when a directory's was saved."""
+    config = Path(transformers.utils.cached_file(source, "config.json", local_files_only=True))
+    if not Path(source).is_dir():
+        return f"{source}@{config.parent.name}"
+    files = [config, *config.parent.glob("*.safetensors"), *config.parent.glob("*.bin")]
+    saved = datetime.fromtimestamp(max(file.stat().st_mtime for file in files), UTC)
+    return f"{source}@{saved:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def best_device() -> str:

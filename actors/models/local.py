@@ -105,6 +105,13 @@ class LocalModel:
         self.name = PREFIX + self._source
         self.settings = {"model": self.name, **self._params}
 
+    @classmethod
+    def _over(cls, checkpoint: "Checkpoint", name: str, **options: Any) -> "LocalModel":
+        """For a trainer, whose network is in memory already."""
+        model = cls(name, **options)
+        model._checkpoint = checkpoint
+        return model
+
     def __repr__(self) -> str:
         return f"LocalModel({self._source!r})"
 
@@ -146,6 +153,7 @@ class LocalModel:
         call.tokens, call.logprobs = row.tokens, row.logprobs
         call.finish_reason = "stop" if row.ended_itself else "length"
         call.usage = Usage(len(prompt), len(row.token_ids))
+        call.version = checkpoint.version
         return make_reply(call, text)
 
     async def _generate(self, rows: list[Row]) -> list[str]:
@@ -178,7 +186,7 @@ class LocalModel:
                 source = _located(self._source)
                 from actors.models.checkpoint import Checkpoint
 
-                self._checkpoint = Checkpoint(source, self._device)
+                self._checkpoint = Checkpoint.load(source, self._device)
             except ModuleNotFoundError as error:
                 self._load_error = (
                     f'{error.name} is not installed; run pip install ".[local]" in the checkout'

@@ -42,6 +42,7 @@ def make_prompt(max_actions: int) -> Prompt:
         show=_show,
         schema=_schema(max_actions),
         read=read,
+        write=lambda moves: {"actions": moves},
         join=join,
         tool=TOOL,
         description=f"Play {allowed}, in order.",

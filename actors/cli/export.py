@@ -1,0 +1,135 @@
+"""`episodes export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from actors.cli.env_options import DataOptions, EnvOptions
+from actors.cli.options import Switch
+from actors.cli.process import set_up_process, stdout_kept_clean
+from actors.cli.remote_options import RemoteOptions
+from actors.cli.terminal import print_json, print_rows
+from actors.engine.runtime import block_on
+from actors.envs.loading import load_environment
+from actors.policies.chat import ActionMode
+from actors.runs.files import read_header
+from actors.runs.summary import plural
+from actors.training.exporting import Format, export_run, export_targets
+from actors.training.report import ExportReport
+from protocol.errors import ConfigError
+
+
+def export(
+    source: str,
+    out: Path,
+    /,
+    *,
+    format: Format | None = None,
+    min_reward: float | None = None,
+    successful: Switch = False,
+    per_turn: Switch = False,
+    env: str | None = None,
+    history: str = "all",
+    action_mode: ActionMode = "auto",
+    model_version: str | None = None,
+    targets: Switch = False,
+    tasks: Annotated[int | None, Parameter(name=["--tasks", "-n"])] = None,
+    arg: Annotated[list[str] | None, Parameter(name=["--arg", "-a"], negative="")] = None,
+    overwrite: Switch = False,
+    json: Switch = False,
+    data: DataOptions = DataOptions(),
+    remote: RemoteOptions = RemoteOptions(),
+) -> None:
+    """Write a run, or an environment's own targets, as training data or as a table.
+
+    Parameters
+    ----------
+    source
+        A run directory, or with --targets an environment.
+    out
+        The file to write: .jsonl, or .csv or .parquet for a table.
+    format
+        Chats to imitate, pairs of better and worse play, token ids, or a row an episode. By default sft, or
+        table for a .csv or .parquet.
+    min_reward
+        Keep only episodes with at least this reward.
+    successful
+        Keep only episodes that succeeded.
+    per_turn
+        Write each turn as a prompt and a completion, and not each conversation as messages.
+    env
+        Where the run's environment is, unless it is built in or a data file.
+    history
+        The earlier turns to show with a scripted policy's move: all, none, or a number.
+    action_mode
+        How to write a scripted policy's move. With auto it is a tool call.
+    model_version
+        What to call the weights that played, in place of what the server said.
+    targets
+        Play nothing, and write each task's prompt with its target.
+    tasks
+        With --targets, only the first so many tasks.
+    arg
+        KEY=VALUE for the environment. With --env they go over the run's own.
+    overwrite
+        Replace the file if it exists.
+    json
+        Print the report as JSON.
+    """
+    set_up_process("off")
+    window, loading = _window(history), EnvOptions(arg=arg, data=data)
+    for_a_run = (min_reward, env, window, model_version)
+    if targets and (
+        successful
+        or format not in (None, "sft")
+        or action_mode != "auto"
+        or any(value is not None for value in for_a_run)
+    ):
+        raise ConfigError("--targets plays nothing and writes sft, so leave out the flags that are for a run")
+    if not targets and (tasks is not None or (env is None and loading != EnvOptions())):
+        raise ConfigError("-n is for --targets, and an environment's settings are for --targets or --env")
+
+    async def from_targets() -> ExportReport:
+        loaded = await load_environment(source, loading._arguments(source), **await remote.keywords(source))
+        return await export_targets(loaded, out, max_tasks=tasks, per_turn=per_turn, overwrite=overwrite)
+
+    async def from_run() -> ExportReport:
+        loaded = None
+        if env is not None:
+            arguments = read_header(Path(source)).settings["args"] | loading._arguments(env)
+            loaded = await load_environment(env, arguments, **await remote.keywords(env, Path(source)))
+        return await export_run(
+            source,
+            out,
+            format=format,
+            min_reward=min_reward,
+            successful=successful,
+            per_turn=per_turn,
+            env=loaded,
+            history=window,
+            action_mode=action_mode,
+            model_version=model_version,
+            overwrite=overwrite,
+        )
+
+    with stdout_kept_clean():
+        report = block_on(from_targets if targets else from_run)
+    if json:
+        print_json(report)
+    else:
+        print_rows(
+            [
+                ("wrote", f"{plural(report.rows, 'row')} to {report.path}"),
+                *(("left out", omission) for omission in report.omissions()),
+                *(("warning", warning) for warning in report.warnings),
+            ]
+        )
+
+
+def _window(history: str) -> int | None:
+    if history.isdecimal():
+        return int(history)
+    if history.lower() not in ("all", "none"):
+        raise ConfigError(f"--history is all, none or a number of turns, not {history!r}")
+    return None if history.lower() == "all" else 0

@@ -1,0 +1,1 @@
+"""From runs to what trainers read, and from a trainer back to the engine."""

@@ -1,0 +1,112 @@
+"""One flat row for each episode, as CSV or Parquet."""
+
+import csv
+import io
+import re
+from collections.abc import AsyncIterable, Iterable
+from typing import Any, BinaryIO
+
+from protocol.errors import ConfigError
+from protocol.plain import as_text
+from protocol.records import Episode
+
+Row = dict[str, Any]
+Columns = dict[str, str]
+"""Each column's Arrow type, by its name."""
+
+MAX_SCORES = 1_000
+_BATCH_ROWS, _BATCH_CHARACTERS = 10_000, 2**23
+
+_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_COLUMNS = {
+    "task_id": "string",
+    "task_index": "int64",
+    "sample": "int64",
+    "stop": "string",
+    "ending": "string",
+    "reward": "float64",
+    "success": "bool",
+    **dict.fromkeys(("steps", "invalid_steps", "fallback_steps", "guardrail_steps"), "int64"),
+    **dict.fromkeys(("input_tokens", "output_tokens"), "int64"),
+    **dict.fromkeys(("cost", "seconds"), "float64"),
+    **dict.fromkeys(("input", "target", "last_action", "explanation", "error"), "string"),
+}
+
+
+def columns_of(episodes: Iterable[Episode]) -> Columns:
+    names: set[str] = set()
+    for episode in episodes:
+        names.update(episode.scores)
+        if len(names) > MAX_SCORES:
+            raise ConfigError(f"the run has over {MAX_SCORES:,} names of scores; read episodes.jsonl instead")
+    return _COLUMNS | {f"score.{name}": "float64" for name in sorted(names)}
+
+
+def flat_row(episode: Episode) -> Row:
+    steps, calls = episode.steps, list(episode.model_calls())
+    valid = [step for step in steps if step.invalid is None]
+    action = valid[-1].action if valid else None
+    if isinstance(action, dict) and "role" in action and not action.get("tool_calls"):
+        action = action.get("content")
+    texts = {"input": episode.task.input, "target": episode.task.target, "last_action": action}
+    return {
+        **{name: getattr(episode, name) for name in ("task_id", "task_index", "sample", "stop", "ending")},
+        **{name: getattr(episode, name) for name in ("reward", "success", "explanation")},
+        "steps": len(steps),
+        "invalid_steps": len(steps) - len(valid),
+        "fallback_steps": sum(step.source == "fallback" for step in valid),
+        "guardrail_steps": sum(step.source == "guardrail" for step in valid),
+        "input_tokens": _total([call.usage and call.usage.input_tokens for call in calls]),
+        "output_tokens": _total([call.usage and call.usage.output_tokens for call in calls]),
+        "cost": _total([call.cost for call in calls]),
+        "seconds": round(episode.ended - episode.started, 6),
+        **{name: None if value is None else as_text(value) for name, value in texts.items()},
+        "error": episode.error and f"{episode.error.stage}: {episode.error.type}: {episode.error.message}",
+        **{f"score.{name}": value for name, value in episode.scores.items()},
+    }
+
+
+def _total(parts: list[Any]) -> Any:
+    """Unknown if any part is."""
+    return sum(parts) if parts and None not in parts else None
+
+
+def inert_cell(value: Any) -> Any:
+    """Text that a spreadsheet would work out as a formula gets a leading apostrophe."""
+    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+        return f"'{value}"
+    return value
+
+
+async def write_csv(file: BinaryIO, rows: AsyncIterable[Row], columns: Columns) -> None:
+    text = io.TextIOWrapper(file, "utf-8-sig", newline="")  # Excel needs the mark to read UTF-8.
+    try:
+        # Quoted, so that no reader that splits at semicolons or tabs finds the start of a cell inside one.
+        writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(columns)
+        async for row in rows:
+            writer.writerow(inert_cell(row.get(name)) for name in columns)
+    finally:
+        text.detach()
+
+
+async def write_parquet(file: BinaryIO, rows: AsyncIterable[Row], columns: Columns) -> None:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError as error:
+        raise ConfigError(
+            f'Parquet needs an extra ({error}); run `pip install ".[parquet]"` in the checkout'
+        ) from error
+    schema = pyarrow.schema(list(columns.items()))
+    batch, size = [], 0
+    with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        async for row in rows:
+            batch.append(row)
+            size += sum(len(value) for value in row.values() if isinstance(value, str))
+            if len(batch) == _BATCH_ROWS or size >= _BATCH_CHARACTERS:
+                writer.write_table(pyarrow.Table.from_pylist(batch, schema))
+                batch, size = [], 0
+        if batch:
+            writer.write_table(pyarrow.Table.from_pylist(batch, schema))
