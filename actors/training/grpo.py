@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from random import Random
 from typing import Any
@@ -94,12 +93,12 @@ class GRPORollouts:
         return trainer_rows(self.episodes, trainer.processing_class.eos_token_id, Random(seed))
 
     async def _play(self, ids: Sequence[str], policy: Policy, seed: int) -> list[Episode]:
-        play = partial(run_episodes, env=self._env, policy=policy, seed=seed, **self._options)
         wanted = Counter(ids)
         played: dict[str, list[Episode]] = {task_id: [] for task_id in wanted}
         for samples in sorted(set(wanted.values())):
             tasks = [self._tasks[task_id] for task_id, count in wanted.items() if count == samples]
-            for episode in (await play(tasks, samples=samples)).episodes:
+            options: dict[str, Any] = {**self._options, "samples": samples, "seed": seed}
+            for episode in (await run_episodes(tasks, env=self._env, policy=policy, **options)).episodes:
                 played[episode.task_id].append(episode)
         return [played[task_id].pop(0) for task_id in ids]
 
