@@ -6,7 +6,7 @@ from typing import Any
 
 from actors.training.exchanges import Exchange, Exchanges, NotRebuilt
 from actors.training.report import ExportReport
-from actors.training.selection import Wanted, scored_groups, why_broken, why_masked, why_no_example
+from actors.training.selection import INHERITED, Wanted, scored_groups, why_broken, why_masked, why_no_example
 from protocol.chat import Message
 from protocol.records import Episode
 
@@ -119,8 +119,9 @@ async def preference_rows(
 
 async def _whole(episode: Episode, exchanges: Exchanges) -> Conversation:
     """A pair has no mask, so all of an episode must be the policy's own, in one conversation."""
-    if why := next(filter(None, map(why_masked, episode.steps)), None):
-        raise NotRebuilt(f"a step was {why}")
+    for why in map(why_masked, episode.steps):
+        if why not in (None, INHERITED):  # Branches share what they inherited, so that is in the prompt.
+            raise NotRebuilt(f"a step was {why}")
     found = conversations(await exchanges.of(episode))
     if len(found) != 1:
         raise NotRebuilt("the model did not see it as one conversation" if found else "no valid step")

@@ -8,6 +8,8 @@ from operator import attrgetter
 from actors.training.report import ExportReport
 from protocol.records import Episode, StepRecord
 
+INHERITED = "played before a fork"
+
 
 @dataclass(frozen=True, slots=True)
 class Wanted:
@@ -38,7 +40,7 @@ def why_no_reward(episode: Episode) -> str | None:
 def why_masked(step: StepRecord) -> str | None:
     """Why the episode's outcome says nothing of what the policy answered here."""
     if getattr(step, "inherited", False):
-        return "played before a fork"
+        return INHERITED
     return None if step.source == "native" else f"played by a {step.source}"
 
 
