@@ -38,6 +38,8 @@ from actors.scorers.judge import Judge
 from actors.scorers.matchers import Matcher
 from actors.scorers.rubric import Rubric
 from actors.service import create_service
+from actors.training.exporting import export_run, export_targets
+from actors.training.grpo import GRPORollouts
 from protocol import __version__
 from protocol.chat import Reply
 from protocol.errors import (
@@ -65,6 +67,7 @@ __all__ = [
     "EpisodeStream",
     "FatalError",
     "Finding",
+    "GRPORollouts",
     "GitHub",
     "GitHubRateLimited",
     "GitHubUnavailable",
@@ -95,6 +98,8 @@ __all__ = [
     "check_environment",
     "compare_runs",
     "create_service",
+    "export_run",
+    "export_targets",
     "final_answer",
     "fork_episode",
     "guarded",

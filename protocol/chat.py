@@ -66,6 +66,8 @@ class ModelCall:
     prompt_token_ids: list[int] | None = None
     prompt_prefix: int = 0
     """How many leading prompt ids are left out because the previous call's ids begin the same way."""
+    version: str | None = None
+    """Which weights answered, as far as the server or the checkpoint says."""
 
     def without_tokens(self) -> "ModelCall":
         """For a call whose reply is not used: only what it cost is worth keeping."""

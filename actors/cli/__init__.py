@@ -7,6 +7,7 @@ from cyclopts import App, CycloptsError
 
 from actors.cli.check import check
 from actors.cli.compare import compare
+from actors.cli.export import export
 from actors.cli.fork import fork
 from actors.cli.init import init
 from actors.cli.listing import list_environments
@@ -40,6 +41,7 @@ app.command(compare)
 app.command(rescore)
 app.command(replay)
 app.command(fork)
+app.command(export)
 app.command(check)
 app.command(serve)
 

@@ -24,6 +24,7 @@ def read_reply(body: Any, call: ModelCall, position: int) -> Reply:
 
     call.finish_reason = finish if isinstance(finish, str) else None
     call.usage = _usage(body)
+    call.version = "@".join(filter(None, map(_text, map(body.get, ("model", "system_fingerprint"))))) or None
     _read_tokens(body, choice, call)
 
     content = message.get("content")

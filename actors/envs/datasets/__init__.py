@@ -5,7 +5,7 @@ import os.path
 from pathlib import Path
 from typing import Literal
 
-from actors.envs.datasets.chat import ask
+from actors.envs.datasets.chat import ask, demonstration
 from actors.envs.datasets.columns import Columns
 from actors.envs.datasets.tasks import READERS, FileTasks
 from actors.scorers.answers import unscored
@@ -44,7 +44,10 @@ def load_environment(
     tasks = FileTasks(file, Columns(input_column, target_column, id_column, template, decimal), encoding)
     if next(tasks.read(), None) is None:
         raise ConfigError(f"{path} has no rows; add at least one prompt")
-    factory = functools.partial(ask, system=system)
     return Environment(
-        factory=factory, tasks=tasks, scorer=Matcher(scorer) if scorer else unscored, name=file.name
+        factory=functools.partial(ask, system=system),
+        tasks=tasks,
+        scorer=Matcher(scorer) if scorer else unscored,
+        demonstration=functools.partial(demonstration, system=system),
+        name=file.name,
     )

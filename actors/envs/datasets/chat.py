@@ -27,6 +27,14 @@ async def ask(task: Task, system: str | None = None) -> Question:
     return Question(task, system)
 
 
+def demonstration(task: Task, system: str | None = None) -> tuple[list[Message], list[Message]]:
+    """A row with no target has no messages to follow its prompt."""
+    target = task.target
+    if not is_messages(target):
+        target = [] if target is None else [{"role": "assistant", "content": as_text(target)}]
+    return opening(task, system), target
+
+
 def opening(task: Task, system: str | None) -> list[Message]:
     """`system` goes ahead of the task's own, in one message: many chat templates allow no second."""
     is_chat = task.input and is_messages(task.input)
