@@ -26,7 +26,7 @@ lint: $(VENV)/.installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed
+bench: $(VENV)/.installed-bench
 	$(BIN)/python -m bench
 
 $(BIN)/python:
@@ -34,12 +34,12 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
-	$(INSTALL) -e .
+	$(INSTALL) -e '.[fast]'
 	@touch $@
 
 $(VENV)/.installed-%: pyproject.toml | $(BIN)/python
 	$(INSTALL) -e '.[$*]'
-	@touch $@ $(VENV)/.installed
+	@touch $@
 
 $(CACHE)/smollm2.gguf: | $(BIN)/python
 	$(INSTALL) gguf huggingface_hub numpy

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from actors.cli.show import run_directory
 from actors.cli.terminal import say
 from actors.engine.limits import require_count
 from actors.engine.runtime import block_on
 from actors.envs.loading import load_environment
+from actors.runs.files import run_directory
 from actors.runs.summary import plural
 from protocol.errors import ConfigError
 

@@ -75,7 +75,7 @@ class ScorerOptions:
                 tolerance = self.tolerance if name == "numeric" else None
                 return Matcher(matcher, pattern=pattern, tolerance=tolerance or 0)
         if plugin := plugin_reference("scorer", name):
-            return _Imported(plugin)
+            return ImportedScorer(plugin)
         raise ConfigError(
             f"there is no scorer called {reference!r}; use {', '.join(MATCHERS)}, judge or file.py:function"
         )

@@ -49,13 +49,6 @@ def show(run: Path, episode: str | None = None, /, *, json: Switch = False) -> N
     print_summary(result.summary, directory, as_json=json, about=about)
 
 
-def run_directory(run: Path) -> Path:
-    directory = run.parent if run.is_file() and run.name in (EPISODES, HEADER) else run
-    if not (directory / HEADER).exists() and (inside := sorted(directory.glob(f"*/{HEADER}"))):
-        raise ConfigError(f"{directory} is a folder of runs; name one, such as {inside[-1].parent}")
-    return directory
-
-
 def print_summary(
     summary: Summary, path: Path, *, as_json: bool, about: Sequence[tuple[str, str]] = ()
 ) -> None:

@@ -100,7 +100,9 @@ def find_bottleneck(
         return stages[name].busy / (stages[name].limit * seconds)
 
     for name, remedy in (("caller", "read episodes faster"), ("recorder", "write to a faster disk")):
-        if (share := (stages[name].waited + stages[name].busy) / episode_time) > 0.5:
+        waiting = stages[name].waited + stages[name].busy
+        # Quick episodes spend most of their time in any queue at all, so the window must be filling too.
+        if (share := waiting / episode_time) > 0.5 and waiting > 0.5 * stages["episodes"].limit * seconds:
             return Bottleneck(
                 name,
                 None,

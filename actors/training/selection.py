@@ -39,7 +39,7 @@ def why_no_reward(episode: Episode) -> str | None:
 
 def why_masked(step: StepRecord) -> str | None:
     """Why the episode's outcome says nothing of what the policy answered here."""
-    if getattr(step, "inherited", False):
+    if step.inherited:
         return INHERITED
     return None if step.source == "native" else f"played by a {step.source}"
 

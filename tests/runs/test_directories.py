@@ -212,6 +212,7 @@ async def test_resume_survives_a_damaged_file(tmp_path, damage):
         opened = open_run(tmp_path)
         assert opened.summary.episodes == len(list(opened.episodes)) == 3 - lost
         assert any("damaged" in warning for warning in opened.summary.warnings) is (damage == "zeroed")
+        assert any("only 2 of the 3" in warning for warning in opened.summary.warnings) is (damage == "torn")
 
     player = Player()
     result = await run_episodes(tasks(4), env=walk, policy=player, out=tmp_path, resume=True)
