@@ -1,4 +1,12 @@
-"""A rollout engine for language-model agents. Everything public is imported from here."""
+"""A rollout engine for language-model agents. Everything public is imported from here.
+
+The names are listed in `__init__.pyi`. Each is imported on first use, so that a program pays only for the
+parts that it uses.
+"""
+
+import ast as _ast
+import importlib as _importlib
+from pathlib import Path as _Path
 
 import protocol as _protocol
 
@@ -8,109 +16,21 @@ if not hasattr(_protocol, "IS_EPISODE_ACTORS"):
         "package, because it has the same name; rename it"
     )
 
-from actors.analysis.comparing import compare_runs
-from actors.analysis.forking import fork_episode
-from actors.analysis.replaying import replay_run
-from actors.analysis.rescoring import rescore_run
-from actors.checking import Finding, check_environment
-from actors.cluster import Workers
-from actors.engine.budgets import Budget, Price
-from actors.engine.limits import Limits
-from actors.engine.run import EpisodeStream
-from actors.engine.runtime import Runtime, run_episodes, run_episodes_sync
-from actors.envs.loading import load_environment
-from actors.envs.remote.errors import GitHubRateLimited, GitHubUnavailable
-from actors.envs.remote.github import GitHub
-from actors.envs.tools.env import tool_environment
-from actors.envs.tools.tool import Tool
-from actors.isolation import isolated_env, isolated_scorer
-from actors.models.chat_model import ChatModel
-from actors.models.local import LocalModel
-from actors.policies.batching import batched
-from actors.policies.chat import ChatPolicy
-from actors.policies.fallback import with_fallback
-from actors.policies.guardrails import guarded
-from actors.policies.scripted import ScriptedPolicy
-from actors.runs.reading import RunResult, open_run
-from actors.runs.summary import Summary
-from actors.scorers.answers import final_answer
-from actors.scorers.judge import Judge
-from actors.scorers.matchers import Matcher
-from actors.scorers.rubric import Rubric
-from actors.service import create_service
-from actors.training.exporting import export_run, export_targets
-from actors.training.grpo import GRPORollouts
-from protocol import __version__
-from protocol.chat import Reply
-from protocol.errors import (
-    ActorsError,
-    ConfigError,
-    ContextOverflow,
-    FatalError,
-    InvalidAction,
-    ModelError,
-    RunStopped,
-)
-from protocol.interfaces import Decision, Environment, Prompt, Score, Step, Turn
-from protocol.records import Episode, StepRecord, Task
+_HOMES = {
+    alias.name: statement.module
+    for statement in _ast.parse(_Path(__file__).with_suffix(".pyi").read_bytes()).body
+    if isinstance(statement, _ast.ImportFrom)
+    for alias in statement.names
+}
+__all__ = sorted(_HOMES)
 
-__all__ = [
-    "ActorsError",
-    "Budget",
-    "ChatModel",
-    "ChatPolicy",
-    "ConfigError",
-    "ContextOverflow",
-    "Decision",
-    "Environment",
-    "Episode",
-    "EpisodeStream",
-    "FatalError",
-    "Finding",
-    "GRPORollouts",
-    "GitHub",
-    "GitHubRateLimited",
-    "GitHubUnavailable",
-    "InvalidAction",
-    "Judge",
-    "Limits",
-    "LocalModel",
-    "Matcher",
-    "ModelError",
-    "Price",
-    "Prompt",
-    "Reply",
-    "Rubric",
-    "RunResult",
-    "RunStopped",
-    "Runtime",
-    "Score",
-    "ScriptedPolicy",
-    "Step",
-    "StepRecord",
-    "Summary",
-    "Task",
-    "Tool",
-    "Turn",
-    "Workers",
-    "__version__",
-    "batched",
-    "check_environment",
-    "compare_runs",
-    "create_service",
-    "export_run",
-    "export_targets",
-    "final_answer",
-    "fork_episode",
-    "guarded",
-    "isolated_env",
-    "isolated_scorer",
-    "load_environment",
-    "open_run",
-    "replay_run",
-    "rescore_run",
-    "run_episodes",
-    "run_episodes_sync",
-    "tool_environment",
-    "with_fallback",
-]
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'actors' has no attribute {name!r}")
+    globals()[name] = found = getattr(_importlib.import_module(_HOMES[name]), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return __all__

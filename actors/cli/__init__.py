@@ -1,55 +1,58 @@
 """The `episodes` command."""
 
+import importlib
 import io
 import sys
 
 from cyclopts import App, CycloptsError
 
-from actors.cli.check import check
-from actors.cli.compare import compare
-from actors.cli.export import export
-from actors.cli.fork import fork
-from actors.cli.init import init
-from actors.cli.listing import list_environments
-from actors.cli.race import race
-from actors.cli.replay import replay
-from actors.cli.report import report
-from actors.cli.rescore import rescore
-from actors.cli.run import run
-from actors.cli.run_file import fill_from_run_file
-from actors.cli.serve import serve
-from actors.cli.show import show
 from actors.cli.terminal import Exit, complain
-from actors.cli.view import view
 from protocol import __version__
 from protocol.errors import ActorsError, ConfigError
 
-app = App(
-    name="episodes",
-    help="Play, score and record episodes of language-model agents.",
-    version=__version__,
-    result_action="return_value",
-)
-app.command(run, config=fill_from_run_file)
-app.command(race)
-app.command(list_environments, name="list")
-app.command(show)
-app.command(init)
-app.command(view)
-app.command(report)
-app.command(compare)
-app.command(rescore)
-app.command(replay)
-app.command(fork)
-app.command(export)
-app.command(check)
-app.command(serve)
+COMMANDS = {
+    "run": "Play an environment's tasks, record them, and sum them up.",
+    "race": "Play several policies on the same tasks and seeds.",
+    "list": "List environments, with their arguments and policies.",
+    "init": "Write a new environment with a test.",
+    "check": "Check an environment's contract and determinism.",
+    "show": "Show a run's summary, or an episode's transcript.",
+    "view": "Browse runs in a web page, and watch or join live games.",
+    "report": "Write a run as one HTML file.",
+    "compare": "Compare two runs task by task.",
+    "rescore": "Score a run anew, without playing it again.",
+    "replay": "Step a run's actions again, and name what differs.",
+    "fork": "Branch from the middle of an episode.",
+    "export": "Write a run as training data or as a table.",
+    "serve": "Serve rollouts, runs and environments over HTTP.",
+}
+_FUNCTIONS = {"list": "actors.cli.listing:list_environments"}
+
+
+def make_app(chosen: str | None = None) -> App:
+    """Only the `chosen` command is imported, so each starts quickly and the list of them at once."""
+    app = App(
+        name="episodes",
+        help="Play, score and record episodes of language-model agents.",
+        version=__version__,
+        result_action="return_value",
+    )
+    for place, (name, summary) in enumerate(COMMANDS.items()):
+        path = _FUNCTIONS.get(name, f"actors.cli.{name}:{name}")
+        if name != chosen:
+            app.command(path, name=name, help=summary, sort_key=place)
+            continue
+        module_name, _, function = path.partition(":")
+        module = importlib.import_module(module_name)
+        app.command(getattr(module, function), name=name, config=getattr(module, "CONFIG", None))
+    return app
 
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # What the locale cannot show is spelled out, as on stderr.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        app = make_app(next((word for word in sys.argv[1:] if not word.startswith("-")), None))
         code = app(sys.argv[1:], exit_on_error=False, print_error=False) or Exit.OK
     except CycloptsError as error:
         complain(f"{str(error).strip()} See --help.")

@@ -14,10 +14,14 @@ from actors.cli.options import Switch
 from actors.cli.policy_options import ModelOptions, choose_policy
 from actors.cli.process import LogLevel, set_up_process
 from actors.cli.remote_options import RemoteOptions
+from actors.cli.run_file import fill_from_run_file
 from actors.engine.plan import RunOptions
 from actors.engine.runtime import Runtime
 from actors.isolation import isolated_env, isolated_scorer
 from protocol.interfaces import Environment
+
+CONFIG = fill_from_run_file
+"""Where cyclopts finds the settings that the command line leaves out."""
 
 
 def run(

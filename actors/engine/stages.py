@@ -135,14 +135,12 @@ class ActorStage(Stage, Generic[SubjectT]):
         while True:
             with anyio.CancelScope() as scope:
                 # Making a scope costs as much as all the rest, so one serves until it is cancelled.
-                while not scope.cancel_called:
-                    woken = self._new_flag()
-                    await self._answer(self._inbox.receive_nowait(), scope, woken)
-                    if not scope.cancel_called:
-                        await woken.wait()
+                while await self._answer(self._inbox.receive_nowait(), scope, woken := self._new_flag()):
+                    await woken.wait()
             await woken.wait()
 
-    async def _answer(self, request: Request[SubjectT], scope: anyio.CancelScope, woken: Flag) -> None:
+    async def _answer(self, request: Request[SubjectT], scope: anyio.CancelScope, woken: Flag) -> bool:
+        """Says whether the scope can serve again."""
         request.scope, site = scope, request.site
         current_site.set(site)
         began = self.begin(scope, site)
@@ -153,13 +151,14 @@ class ActorStage(Stage, Generic[SubjectT]):
             request.error = contain(error)
         finally:
             # Even if the hook swallowed the cancellation: what it says after its deadline is no answer.
-            if scope.cancel_called:
+            if spent := scope.cancel_called:
                 request.error = self.timed_out()
             request.scope = None
             current_site.set(None)
             self.end(scope, request.meter, began)
             request.answered.set()
             self._idle.append(woken)
+        return not spent
 
 
 class Stages:

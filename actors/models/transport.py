@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
+from multidict import CIMultiDict
 from yarl import URL
 
 from protocol.errors import FatalModelError
@@ -22,7 +23,7 @@ _CONNECT_TIMEOUT = 30.0
 _PEEK_TIMEOUT = 5.0
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Response:
     status: int
     headers: Mapping[str, str]
@@ -57,7 +58,7 @@ class Route:
         self.url = URL(url)
         self.timeout = timeout
         self.options: dict[str, Any] = {
-            "headers": headers,
+            "headers": CIMultiDict(headers),
             "proxy": _proxy_for(url),
             "timeout": aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, _CONNECT_TIMEOUT)),
             "allow_redirects": False,  # A redirect could carry the key to a host that the user never named.

@@ -109,9 +109,7 @@ def open_run(path: str | os.PathLike[str]) -> RunResult:
         summary.warnings.insert(0, "This run is still going, or its process was killed.")
     recorded = header.summary.get("episodes") if isinstance(header.summary, dict) else None
     if isinstance(recorded, int) and summary.episodes + len(damaged) < recorded:
-        missing = (
-            f"{EPISODES} has only {summary.episodes:,} of the {recorded:,} episodes that the run recorded."
-        )
+        missing = f"{EPISODES} has only {summary.episodes:,} of the {recorded:,} that the run recorded."
         summary.warnings.insert(0, missing)
     if damaged:
         summary.warnings.insert(

@@ -13,6 +13,7 @@ from bench.standin import stand_in
 
 ON_REQUEST = True
 PEERS = {name: CACHE / "peers" / name.lower() / "bin" / "python" for name in ("verifiers", "Inspect")}
+_RUN_IMPORTS = "from actors import ChatModel, ChatPolicy, load_environment, run_episodes"
 _CHART = "CPU per model call"
 
 
@@ -38,12 +39,13 @@ def run(repeats: int) -> Iterator[Figure]:
     starts = {
         "import inspect_ai": partial(_seconds, PEERS["Inspect"], "-c", quiet_import),
         "import actors": partial(_seconds, sys.executable, "-c", "import actors"),
+        "importing what a run needs": partial(_seconds, sys.executable, "-c", _RUN_IMPORTS),
         "episodes --help": partial(_seconds, sys.executable, "-m", "actors", "--help"),
     }
     seconds = interleaved(starts, repeats)
     for name, values in seconds.items():
         yield Figure(name, values, "s")
-    for name in ("import actors", "episodes --help"):
+    for name in ("import actors", "importing what a run needs", "episodes --help"):
         yield Figure(
             f"{name} / import inspect_ai",
             ratios(seconds[name], seconds["import inspect_ai"]),

@@ -7,14 +7,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from actors.cli import app
+from actors.cli import make_app
 from tests.cli.conftest import GAME, records
 
-FLAGS = [each for each in app["run"].assemble_argument_collection()[1:] if not each.children]
+FLAGS = [each for each in make_app("run")["run"].assemble_argument_collection()[1:] if not each.children]
 
 
 def parsed(*words):
-    return app.parse_args(["run", *words], exit_on_error=False, print_error=False)[1].arguments
+    return make_app("run").parse_args(["run", *words], exit_on_error=False, print_error=False)[1].arguments
 
 
 def write(text, name="run.toml"):
