@@ -13,6 +13,7 @@ from typing import Literal
 import anyio
 
 from actors.cli.terminal import say
+from actors.engine.runtime import relax_the_collector
 from actors.engine.watch import WATCH_LOG
 
 LogLevel = Literal["off", "debug", "info", "warning", "error"]
@@ -36,6 +37,7 @@ def set_up_process(log_level: LogLevel | None) -> None:
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     logger.handlers = [handler]
 
+    relax_the_collector()
     # Each model call in flight is a socket, and the usual soft limit is 256 or 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < _ENOUGH_FILES:

@@ -13,7 +13,7 @@ from actors.engine.budgets import Spent
 from actors.engine.crew import Crew
 from actors.engine.group import Member
 from actors.engine.plan import Plan
-from actors.engine.runtime import Runtime, block_on
+from actors.engine.runtime import Runtime, block_on, relax_the_collector
 from actors.engine.venue import Here
 from actors.engine.watch import report_stalls
 from actors.models import pacing
@@ -30,6 +30,7 @@ _REPORT_SECONDS = 0.25
 def work(plan: Plan, link: Link) -> None:
     """Returns when the driver is gone."""
     place: Place = pickle.loads(link.recv_bytes())
+    relax_the_collector()
     pacing.SHARE.index, pacing.SHARE.count = place.number, place.of
     # Dealt out so that the shares add up to the run's limit.
     share = len(range(place.number, plan.limits.policy, place.of))

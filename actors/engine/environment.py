@@ -103,7 +103,9 @@ class EnvironmentActor:
             task = self._drawn.task_to_play()
             observation = await self._call_env(life, env.open, factory, task)
             with anyio.CancelScope(deadline=out_of_time) as playing:
-                self._ending = await self._loop(env, task, observation, playing)
+                loop = self._loop(env, task, observation, playing)
+                del observation  # Or the first would be held for the whole episode.
+                self._ending = await loop
             if playing.cancelled_caught:  # By the episode's time budget, or else by the env stage's deadline.
                 if anyio.current_time() < out_of_time:
                     self._site.stage = "env"

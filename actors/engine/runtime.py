@@ -1,6 +1,7 @@
 """The ways to start a run."""
 
 import asyncio
+import gc
 import importlib.util
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -173,6 +174,15 @@ def run_episodes_sync(
 def block_on(main: Callable[[], Awaitable[T]]) -> T:
     """Runs `main` on a new asyncio loop, uvloop's where it is installed."""
     return anyio.run(main, backend_options={"use_uvloop": importlib.util.find_spec("uvloop") is not None})
+
+
+def relax_the_collector() -> None:
+    """For a process that is all ours, never for a host's.
+
+    Episodes in play are many small objects that are freed without the collector's help, and by default it
+    walks them all every few seconds.
+    """
+    gc.set_threshold(100_000)
 
 
 def _in_a_loop() -> bool:

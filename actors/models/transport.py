@@ -7,11 +7,12 @@ import ssl
 import urllib.request
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
-from multidict import CIMultiDict
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from protocol.errors import FatalModelError
@@ -58,13 +59,28 @@ class Route:
         self.url = URL(url)
         self.timeout = timeout
         self.options: dict[str, Any] = {
-            "headers": CIMultiDict(headers),
+            "headers": {name.title(): value for name, value in headers.items()},  # So a later one replaces.
             "proxy": _proxy_for(url),
             "timeout": aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout, _CONNECT_TIMEOUT)),
             "allow_redirects": False,  # A redirect could carry the key to a host that the user never named.
         }
         if self.url.scheme == "https":
             self.options["ssl"] = _tls(ca_file)
+
+    @cached_property
+    def prepared(self) -> tuple[aiohttp.ClientRequest, bytes]:
+        """A POST to this address, and its head as far as the length, which is all that ever differs."""
+        request = aiohttp.ClientRequest(
+            "POST",
+            self.url,
+            headers=self.options["headers"],
+            ssl=self.options.get("ssl", True),
+            loop=asyncio.get_running_loop(),
+        )
+        fields = (f"{name}: {value}" for name, value in request.headers.items() if name != "Content-Length")
+        return request, "\r\n".join(
+            [f"POST {self.url.raw_path_qs} HTTP/1.1", *fields, "Content-Length: "]
+        ).encode()
 
 
 class Transport:
@@ -75,19 +91,17 @@ class Transport:
             asyncio.get_running_loop()
         except RuntimeError:
             raise FatalModelError("HTTP models need an asyncio event loop, and this is not one") from None
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
-            cookie_jar=aiohttp.DummyCookieJar(),
-        )
+        self._pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE)
+        self._session = aiohttp.ClientSession(connector=self._pool, cookie_jar=aiohttp.DummyCookieJar())
 
     async def post(self, route: Route, body: bytes) -> Response:
         """Cancelling this closes the request's socket, which tells the server to stop generating."""
         try:
+            if route.options["proxy"] is None:
+                async with asyncio.timeout(route.timeout):
+                    return await self._post_directly(route, body)
             async with self._session.post(route.url, data=body, **route.options) as response:
-                content = await response.content.readany()
-                if not response.content.at_eof():
-                    content = await _read_rest(response, bytearray(content))
-                return Response(response.status, response.headers, content)
+                return Response(response.status, response.headers, await _read(response.content))
         except aiohttp.ClientConnectorCertificateError as error:
             raise FatalModelError(
                 f"the certificate of {route.url.host} is not trusted ({error.certificate_error}); "
@@ -103,15 +117,39 @@ class Transport:
             raise NoResponse(f"cannot connect{through}: {cause}", connected=False) from None
         except TimeoutError:
             raise TimedOut(f"no reply within {route.timeout:g} s (--request-timeout)") from None
-        except (aiohttp.ClientError, OSError) as error:
+        except (aiohttp.ClientError, HttpProcessingError, aiohttp.EofStream, OSError) as error:
             raise NoResponse(f"the connection broke: {type(error).__name__}") from None
+
+    async def _post_directly(self, route: Route, body: bytes) -> Response:
+        """aiohttp's pool, TLS and parser without its session, whose objects cost more than all of those."""
+        request, head = route.prepared
+        connection = await self._pool.connect(request, [], route.options["timeout"])
+        try:
+            parser, socket = connection.protocol, connection.transport
+            if parser is None or socket is None or socket.is_closing():
+                raise aiohttp.ServerDisconnectedError
+            parser.set_response_params(read_until_eof=True)
+            socket.write(b"%b%d\r\n\r\n%b" % (head, len(body), body))
+            message, content = await parser.read()
+            while message.code < 200:  # An interim answer, such as a gateway's "still working".
+                message, content = await parser.read()
+            response = Response(message.code, message.headers, await _read(content))
+        except BaseException:
+            connection.close()
+            raise
+        # A server that answers before it has read the request leaves the rest of it in the way.
+        if socket.is_closing() or socket.get_write_buffer_size():
+            connection.close()
+        else:
+            connection.release()
+        return response
 
     async def peek(self, route: Route, path: str) -> Response | None:
         """A quick GET of another path on the same server. None if no answer came."""
         options: dict[str, Any] = route.options | {"timeout": aiohttp.ClientTimeout(total=_PEEK_TIMEOUT)}
         try:
             async with self._session.get(route.url.with_path(path), **options) as response:
-                return Response(response.status, response.headers, await _read_rest(response, bytearray()))
+                return Response(response.status, response.headers, await _read(response.content))
         except (aiohttp.ClientError, OSError, NoResponse):
             return None
 
@@ -119,8 +157,12 @@ class Transport:
         await self._session.close()
 
 
-async def _read_rest(response: aiohttp.ClientResponse, content: bytearray) -> bytes:
-    while chunk := await response.content.readany():
+async def _read(stream: aiohttp.StreamReader) -> bytes:
+    first = await stream.readany()
+    if stream.at_eof():
+        return first
+    content = bytearray(first)
+    while chunk := await stream.readany():
         content += chunk
         if len(content) > MAX_REPLY_BYTES:
             raise NoResponse(f"the reply passed the limit of {MAX_REPLY_BYTES >> 20} MiB")

@@ -7,13 +7,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 
 from actors import ChatModel, ChatPolicy, Limits, Runtime, Task
-from actors.engine.runtime import block_on
+from actors.engine.runtime import block_on, relax_the_collector
 from bench import standin
 from bench.chat import Chat
-from bench.harness import Figure, allow_many_sockets, in_fresh_process, require
+from bench.harness import Figure, allow_many_sockets, in_fresh_process, interleaved, require
 from bench.workload import TURNS
 
 IN_FLIGHT = 512
@@ -22,17 +23,19 @@ WARM_UP_SECONDS, MEASURED_SECONDS = 3, 8
 
 
 def run(repeats: int) -> Iterator[Figure]:
+    """Twice: with the garbage collector as a host has it by default, and as the command line sets it."""
     with standin.stand_in(DELAY) as url:
-        runs = [in_fresh_process(__name__, url) for _ in range(repeats)]
-    require(
-        all(each["server_cpu_share"] < 0.5 for each in runs), "the stand-in was busy enough to be the limit"
-    )
-    yield Figure("calls a second", [each["rate"] for each in runs])
-    yield Figure(
-        "share of the ideal 2,560", [each["rate"] * DELAY / IN_FLIGHT for each in runs], at_least=0.9
-    )
-    yield Figure("lag of the host's loop at p99", [each["lag"] * 1e3 for each in runs], "ms", at_most=50)
-    yield Figure("share of a core that the stand-in used", [each["server_cpu_share"] for each in runs])
+        runs = interleaved(
+            {gc: partial(in_fresh_process, __name__, url, gc) for gc in ("default", "relaxed")}, repeats
+        )
+    for collector, measured in runs.items():
+        require(all(each["server_cpu_share"] < 0.5 for each in measured), "the stand-in was nearly the limit")
+        shares, lags = (
+            [each["rate"] * DELAY / IN_FLIGHT for each in measured],
+            [each["lag"] * 1e3 for each in measured],
+        )
+        yield Figure(f"{collector} collector: share of the ideal 2,560 calls a second", shares, at_least=0.9)
+        yield Figure(f"{collector} collector: lag of the loop at p99", lags, "ms", at_most=50)
 
 
 async def _measure(url: str, out: str) -> dict[str, float]:
@@ -64,5 +67,7 @@ async def _measure(url: str, out: str) -> dict[str, float]:
 
 if __name__ == "__main__":
     allow_many_sockets()
+    if sys.argv[2] == "relaxed":
+        relax_the_collector()
     with tempfile.TemporaryDirectory() as scratch:
         print(json.dumps(block_on(lambda: _measure(sys.argv[1], scratch))))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,12 +20,14 @@ from protocol.chat import Message, ModelCall
 from protocol.site import call_model
 
 IN_FLIGHT = 10_000
-TURNS_PLAYED = 5
 
 
 def run(repeats: int) -> Iterator[Figure]:
-    name = f"memory for each episode in flight, {TURNS_PLAYED} turns in"
-    yield Figure(name, [in_fresh_process(__name__)["bytes"] / IN_FLIGHT / 1000], "KB", at_most=30)
+    for turns in (0, 5):  # An episode holds its record so far, so it grows as it plays.
+        kilobytes = in_fresh_process(__name__, turns)["bytes"] / IN_FLIGHT / 1000
+        yield Figure(
+            f"memory for each episode in a policy call, {turns} turns in", [kilobytes], "KB", at_most=30
+        )
     short, long = _bytes_per_turn(50), _bytes_per_turn(500)
     yield Figure("record for each turn of 50, with token ids", [short], "B")
     yield Figure("record for each turn, of 500 / of 50", [long / short], "x", at_most=1.2)
@@ -53,12 +56,12 @@ def _resident_bytes() -> int:
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 
-async def _hold_many(out: str) -> dict[str, int]:
+async def _hold_many(out: str, turns: int) -> dict[str, int]:
     waiting, all_waiting = 0, anyio.Event()
 
     async def policy(turn: Turn) -> list[str]:
         nonlocal waiting
-        if len(turn.history) == TURNS_PLAYED:
+        if len(turn.history) == turns:
             if (waiting := waiting + 1) == IN_FLIGHT:
                 all_waiting.set()
             await anyio.sleep_forever()
@@ -75,4 +78,4 @@ async def _hold_many(out: str) -> dict[str, int]:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps(block_on(lambda: _hold_many(scratch))))
+        print(json.dumps(block_on(lambda: _hold_many(scratch, int(sys.argv[1])))))
