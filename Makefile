@@ -5,7 +5,7 @@ CACHE ?= $(HOME)/.cache/episode-actors
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: run test test-all lint bench
+.PHONY: run test test-all test-heavy real-parts install-checks lint bench peers
 
 run: $(VENV)/.installed
 	$(BIN)/episodes run sokoban
@@ -13,12 +13,16 @@ run: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -q
 
-test-all: test test-heavy
+test-all: test-heavy test
 
-.PHONY: test-heavy
-test-heavy: $(VENV)/.installed-test-heavy $(CACHE)/smollm2.gguf $(CACHE)/llama/bin/llama-server
-test-heavy: $(CACHE)/synth-ai-0.2.14 $(CACHE)/synth-ai-0.4.12 $(CACHE)/openenv/.installed
-	HF_HUB_DISABLE_TELEMETRY=1 EPISODES_TEST_CACHE=$(CACHE) $(BIN)/pytest -q -m heavy --timeout 600
+test-heavy: real-parts
+	OMP_NUM_THREADS=1 HF_HUB_DISABLE_TELEMETRY=1 EPISODES_TEST_CACHE=$(CACHE) $(BIN)/pytest -q -m heavy --timeout 600
+
+real-parts: $(VENV)/.installed-test-heavy $(CACHE)/smollm2.gguf $(CACHE)/llama/bin/llama-server
+real-parts: $(CACHE)/synth-ai-0.2.14 $(CACHE)/synth-ai-0.4.12 $(CACHE)/openenv/.installed
+
+# All that the checks need, so that they can then run side by side.
+install-checks: real-parts $(VENV)/.installed-test $(VENV)/.installed-lint
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
@@ -69,7 +73,6 @@ $(CACHE)/llama/bin/llama-server:
 		echo "The heavy tests need llama-server, or micromamba to install it; put either on PATH." >&2; exit 1; \
 	fi
 
-.PHONY: peers
 peers: $(CACHE)/peers/verifiers $(CACHE)/peers/inspect
 
 PEER_PYTHON ?= python3.12

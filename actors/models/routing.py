@@ -11,6 +11,7 @@ from actors.models.transport import Route
 from protocol.logs import log
 from protocol.site import Site
 
+CANDIDATES = 17  # A prime, so that the windows shift from one round of a fleet to the next.
 FIRST_REST = 1.0
 LONGEST_REST = 30.0
 _FAILURES_IN_A_ROW = 3
@@ -36,12 +37,14 @@ class Router:
 
     def __init__(self, replicas: Sequence[Replica]) -> None:
         self._replicas = replicas
+        self._in_turn = itertools.cycle(replicas)
         self._choices = itertools.count(1)
 
     def choose(self, site: Site | None, failed: Collection[Replica], now: float) -> Replica:
         """`failed` are those that this call has tried in vain."""
+        home: Replica | None = site.endpoints.get(self) if site is not None else None
         up = []
-        for replica in self._replicas:
+        for replica in self._replicas if failed else self._candidates(home):
             if not replica.rest:
                 up.append(replica)
             elif not failed and replica.probe_at <= now:
@@ -49,15 +52,21 @@ class Router:
                 replica.probe_at = now + replica.rest
                 return replica
         # With all of them down, a call keeps trying as it would a lone endpoint.
-        usable = up or self._replicas
+        usable = up or [replica for replica in self._replicas if not replica.rest] or self._replicas
         if failed:
             usable = [replica for replica in usable if replica not in failed] or usable
         best = min(usable, key=_load)
-        home: Replica | None = site.endpoints.get(self) if site is not None else None
         if home is not None and home in usable and not _is_far_busier(home.gate, best.gate):
             return home
         best.last_chosen = next(self._choices)
         return best
+
+    def _candidates(self, home: Replica | None) -> Sequence[Replica]:
+        """In a large fleet, the next few in turn: weighing a thousand would cost more than the call."""
+        if len(self._replicas) <= CANDIDATES:
+            return self._replicas
+        few = list(itertools.islice(self._in_turn, CANDIDATES))
+        return few if home is None else [*few, home]
 
     def has_another(self, failed: Collection[Replica]) -> bool:
         """Whether `choose` would give one that this call has not tried."""

@@ -63,8 +63,7 @@ def _service(model_url: str, key: str) -> Iterator[str]:
 
 
 async def _measure(url: str, key: str) -> tuple[int, float, float, float]:
-    # The server closes a connection that has idled for 5 s, as the burst's do, so let go of them first.
-    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+    connector = aiohttp.TCPConnector(limit=0)
     async with aiohttp.ClientSession(url, headers={"X-API-Key": key}, connector=connector) as session:
         await _plays(session, 0)  # Warms up.
         idle = await _typical_seconds(session)

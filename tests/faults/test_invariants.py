@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import anyio
+import pytest
 import trio.testing
 from hypothesis import given
 from hypothesis import strategies as st
@@ -127,11 +128,10 @@ def simulate(limits, body):
         return function(*args)
 
     # A virtual clock would run on while a real thread writes, so the recorder's calls are made in place.
-    original, Thread.call = Thread.call, call_here
-    try:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Thread, "call", call_here)
+        patch.setattr(Thread, "post", lambda thread, function: function())
         trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
-    finally:
-        Thread.call = original
 
 
 plans = st.fixed_dictionaries(

@@ -148,3 +148,15 @@ async def test_a_resumed_run_may_have_other_addresses_and_limits(tmp_path):
 def test_a_list_that_cannot_work_is_refused(urls, words):
     with pytest.raises(ConfigError, match=words):
         ChatModel("m", base_url=urls, api_key="k")
+
+
+def test_a_large_fleet_is_filled_evenly_and_an_episode_still_stays_with_its_endpoint():
+    fleet = [Replica(None, None, Gate(Quota(), 600)) for _ in range(200)]
+    router, sites = Router(fleet), [Site("run", str(number), Shared()) for number in range(800)]
+    homes = []
+    for site in sites:
+        homes.append(replica := router.choose(site, [], 0))
+        assert replica.gate.try_enter(0)
+        router.answered(replica, site)
+    assert {replica.gate.in_flight for replica in fleet} <= {3, 4, 5}
+    assert [router.choose(site, [], 0) for site in sites] == homes

@@ -31,7 +31,9 @@ def llama_server(tmp_path_factory):
     command = [program, "-m", model, "--host", "127.0.0.1", "--port", str(port), "--jinja", "--offline"]
     with (
         log.open("wb") as output,
-        subprocess.Popen([*command, "-np", "2", "-c", "4096"], stdout=output, stderr=output) as server,
+        subprocess.Popen(
+            [*command, "-np", "2", "-c", "4096", "-t", "1"], stdout=output, stderr=output
+        ) as server,
     ):
         try:
             wait_until_healthy(f"http://127.0.0.1:{port}/health", server, log)
