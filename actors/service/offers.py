@@ -70,7 +70,8 @@ class Offer:
         """The task at `seed`, wrapping round. Unless it has a seed of its own, it gets this one."""
         tasks = await self.tasks(asked)
         task = tasks[seed % len(tasks)]
-        return task if task.seed is not None else replace(task, seed=seed)
+        # Gymnasium and NumPy refuse a seed below 0.
+        return task if task.seed is not None else replace(task, seed=seed % 2**63)
 
     def _choose(self, name: str, value: Any) -> Any:
         if name not in self.choices and name in self._fixed and _same(self._fixed[name], value):

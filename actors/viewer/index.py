@@ -25,7 +25,7 @@ _KEPT_SEARCHES = 4
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """An episode as a list shows it. `labels` counts its steps, in the order of `LABELS`."""
+    """An episode as a list shows it. `labels` counts its own steps, in the order of `LABELS`."""
 
     task_index: int
     sample: int
@@ -40,7 +40,8 @@ class Row:
 
     @classmethod
     def of(cls, episode: Episode, offset: int = 0) -> "Row":
-        counts = Counter(step.source if step.invalid is None else "invalid" for step in episode.steps)
+        own = (step for step in episode.steps if not step.inherited)
+        counts = Counter(step.source if step.invalid is None else "invalid" for step in own)
         error = episode.error
         return cls(
             episode.task_index,

@@ -270,3 +270,49 @@ async def test_hanging_up_cancels_the_model_call():
             await hung_up.wait()
         await anyio.wait_all_tasks_blocked()
         assert await metric(client, 'episodes_cap_taken{cap="rollouts"}') == 0
+
+
+async def test_a_providers_limit_holds_whatever_parameters_requests_choose(room):
+    gate = Gate()
+
+    async def held(_):
+        await gate.hold()
+
+    def at(temperature):
+        return rollout(provider="mine", model="m", temperature=temperature)
+
+    async with (
+        stand_in(held, moves("right", "right")) as model,
+        serving(providers={"mine": {"base_url": model.url, "max_in_flight": 1}}) as client,
+        anyio.create_task_group() as group,
+    ):
+        group.start_soon(lambda: client.post("/rollout", json=at(0.1)))
+        await gate.holding(1)
+        second = await client.post("/rollout", json=at(0.2) | {"safety": {"max_time_s": 0.3}})
+        group.cancel_scope.cancel()
+    assert (second.status_code, [body["temperature"] for body in model.bodies]) == (408, [0.1])
+
+
+async def test_a_provider_with_several_servers_is_shown_by_its_first(room):
+    async with (
+        stand_in(moves("right", "right")) as one,
+        stand_in(moves("right", "right")) as other,
+        serving(providers={"mine": {"base_url": [one.url, other.url]}}) as client,
+    ):
+        reply = await client.post("/rollout", json=rollout(provider="mine", model="m"))
+    assert reply.json()["trajectories"][0]["inference_url"] == f"{one.url}/chat/completions"
+
+
+async def test_an_environment_is_never_handed_a_seed_below_zero():
+    class Seeded:
+        def __init__(self, task):
+            self.seed = task.seed
+
+        async def reset(self):
+            return self.seed
+
+        async def step(self, action): ...
+
+    async with serving({"seeded": Seeded}) as client:
+        replies = [await client.post("/env/seeded/initialize", json={"seed": seed}) for seed in (7, -1)]
+    assert [reply.json()["observation"]["value"] for reply in replies] == [7, 2**63 - 1]

@@ -8,6 +8,7 @@ from actors import (
     Matcher,
     Step,
     Task,
+    fork_episode,
     load_environment,
     run_episodes,
     tool_environment,
@@ -15,6 +16,7 @@ from actors import (
 from actors.models.replies import make_reply
 from protocol.chat import Usage
 from protocol.site import call_model
+from tests.toys import one, tasks, walk
 
 HOSTILE = '<script>window.hacked=1</script><img src=x onerror="window.hacked=1"></pre><b>bold</b>'
 
@@ -80,3 +82,9 @@ async def knock(turn):
 async def mixed(out, count=10, name="mixed", **options):
     env = Environment(factory=Mixed, name=name, tasks=[Task(f"t{n}", n) for n in range(count)])
     return await run_episodes(env=env, policy=knock, out=out, **options)
+
+
+async def forked(out):
+    """One branch, of two inherited steps and one of its own."""
+    [episode] = (await run_episodes(tasks(1, 3), env=walk, policy=one)).episodes
+    await fork_episode(episode, at=2, env=walk, policy=one, out=out)

@@ -16,7 +16,7 @@ from actors.viewer.library import Library, NotFound
 from actors.viewer.pictures import draw
 from actors.viewer.views import Query, distribution, episode_view, run_view, runs_view
 from tests.conftest import ROOT
-from tests.viewer.support import mixed
+from tests.viewer.support import forked, mixed
 
 pytestmark = pytest.mark.anyio
 
@@ -140,3 +140,9 @@ async def test_a_report_needs_no_extra_holds_each_outcome_and_overwrites_only_a_
     assert data["run"]["summary"]["episodes"] == 30
     assert "is not a report" in episodes("report", "run", "-o", "run/episodes.jsonl").stderr
     assert 'pip install ".[serve]"' in episodes("view").stderr
+
+
+async def test_a_branchs_inherited_steps_are_not_counted_as_its_own(tmp_path):
+    await forked(tmp_path)
+    view = run_view(RunIndex(tmp_path), Query())
+    assert sum(view["rows"][0].labels) == view["summary"].steps == 1

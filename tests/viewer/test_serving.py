@@ -179,3 +179,10 @@ async def test_the_models_that_the_operator_listed_can_play():
     assert meta["data"]["lanes"] == [{"name": "mine:small", "model": "small"}]
     assert (think["data"]["action"], think["data"]["prompt"][0]["role"]) == (["up"], "system")
     assert done["data"]["row"]["ending"] == "max_turns"
+
+
+async def test_arguments_that_nest_too_deeply_are_refused():
+    args = '{"difficulty": ' + "[" * 150 + "9" * 30 + "]" * 150 + "}"
+    async with serving() as client:
+        reply = await client.get("/viewer/api/menu", params={"args": args})
+    assert (reply.status_code, "nests more than 64 deep" in reply.text) == (422, True)
