@@ -119,11 +119,11 @@ def _folded(text: str) -> str:
 
 
 def _contains(text: str, target: str) -> bool:
-    """As whole words, so that `18` and `1.8` do not contain `8`. Scripts without spaces have no such edge."""
+    """As whole words, so `18`, `1.8` and `-8` do not contain `8`. Scripts without spaces have no edge."""
     letter = "[0-9a-z\u00df-\u052f]"
     before = rf"(?<!{letter})" if re.match(letter, target) else ""
     after = rf"(?!{letter})" if re.match(letter, target[-1]) else ""
-    before += r"(?<!\d[.,])" if target[0].isdigit() else ""
+    before += r"(?<!\d[.,])(?<!(?<![\w)%-])[-\u2212])" if target[0].isdigit() else ""
     after += r"(?![.,]\d)" if target[-1].isdigit() else ""
     return target in text and re.search(before + re.escape(target) + after, text) is not None
 

@@ -135,6 +135,11 @@ async def test_exact_and_contains_ignore_case_and_spacing_but_not_parts_of_words
     assert await rewards(Matcher("contains"), *cases) == [1, 1, 0, 1]
 
 
+async def test_a_negative_number_does_not_contain_its_opposite():
+    cases = ("It is -8", 8), ("\u22128", 8), ("It is -8", -8), ("pages 5-8", 8), ("so--8", 8), ("- 8", 8)
+    assert await rewards(Matcher("contains"), *cases) == [0, 0, 1, 1, 1, 1]
+
+
 async def test_regex_compares_its_group_or_takes_the_target_as_its_pattern():
     grouped = Matcher("regex", pattern=r"<a>(\w+)</a>")
     assert await rewards(grouped, ("<a>x</a><a>Y</a>", "y"), ("<a>x</a> y", "y"), ("y", "y")) == [1, 0, 0]
