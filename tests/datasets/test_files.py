@@ -107,6 +107,10 @@ BAD = {
     "mark.csv": ("input;target\nq;2,5\nq;1,250", "line 3: the target 1,250 could have thousands"),
     "russian.csv": ("input,target\nЛюди,1".encode("cp1251"), "line 2: it is not utf-8 text"),
     "sums.csv": ("input,target\nq,1\nTotal,1\n,\n", "line 3: it looks like a row of totals"),
+    "mark.tsv": ("input\ttarget\nq\t1.248\nq\t36,4", "line 2: the target 1.248 could have thousands"),
+    "quoted.csv": ('input,target\nq,"36,4"\nq,"1,125"', "line 3: the target 1,125 could have thousands"),
+    "euros.csv": ("input;target\nq;1,250 €", "line 2: the target 1,250 € could have thousands"),
+    "options.csv": ("input,choices,target\nq,['x' 'y'],1", "line 2: its 'choices' is not a list"),
     "one.json": ('{"input": "q", "examples": [' + GOOD + "]}", "line 1: .* one row or many"),
     "header.csv": ("input,target\n", "has no rows"),
     "sheet.xlsx": ("PK", "is a workbook"),
@@ -158,6 +162,21 @@ async def test_named_columns_and_ids(tmp_path):
         await env.tasks.vet(None, None)
 
 
+def test_a_decimal_comma_changes_only_numbers_that_are_written_with_one(tmp_path):
+    cases = {"1.5": "1.5", "0.125": "0.125", "1.2.2024": "1.2.2024", "1,2,3": "1,2,3", "1.250": "1250"}
+    cases |= {"1,250 kg": "1.250 kg", "-€1.250,5": "-€1250.5", "1\u00a0250,500": "1250.500"}
+    content = "input;target\n" + "".join(f"q;{written}\n" for written in cases)
+    assert [task.target for task in read(tmp_path, "a.csv", content, decimal=",")] == list(cases.values())
+
+
+def test_a_note_below_a_table_is_refused_and_a_short_row_within_it_is_not(tmp_path):
+    assert len(read(tmp_path, "a.csv", "input,topic\nq,a\nr,\ns,b")) == 3
+    assert len(read(tmp_path, "a.csv", "input,topic\nq,\nr,")) == 2
+    for below, line in (("Source: us", 3), ("\nNotes,\nMade in May,\n,", 4)):
+        with pytest.raises(ConfigError, match=f"line {line}: it looks like a note"):
+            read(tmp_path, "a.csv", f"input,topic\nq,a\n{below}")
+
+
 def test_a_template_fills_in_columns_but_never_the_target(tmp_path):
     content = "Question,answer,topic\n{topic}?,4,sums"
     [task] = read(tmp_path, "a.csv", content, template=r"{topic}: {input} \boxed{} {{answer}}")
@@ -170,6 +189,8 @@ def test_a_template_fills_in_columns_but_never_the_target(tmp_path):
 def test_options_are_shown_with_their_letters(tmp_path):
     [listed] = read(tmp_path, "a.jsonl", '{"question": "Which?", "choices": ["x", "y"], "answer": 1}')
     [spread] = read(tmp_path, "a.csv", "question,A,B,answer\nWhich?,x,y,B")
+    [in_a_cell] = read(tmp_path, "a.csv", 'question,choices,answer\nWhich?,"[""x"", ""y""]",B')
+    assert (in_a_cell.input, in_a_cell.metadata) == (listed.input, listed.metadata)
     assert listed.input == spread.input == "Which?\n\nA. x\nB. y"
 
 

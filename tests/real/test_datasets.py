@@ -52,3 +52,19 @@ async def test_parquet_is_read_across_row_groups_and_a_bad_row_is_named(tmp_path
     path.write_text("not Parquet at all")
     with pytest.raises(ConfigError, match="as Parquet"):
         await load_environment(path)
+
+
+@pytest.mark.anyio
+async def test_parquets_own_types_are_read_as_they_are_written(tmp_path):
+    import pyarrow
+    import pyarrow.parquet
+
+    columns = {
+        "question": [b"How much?"],
+        "answer": pyarrow.array([0.1], "float32"),
+        "day": pyarrow.array(["2024-01-02"]).cast("date32"),
+        "price": pyarrow.array(["4.50"]).cast(pyarrow.decimal128(5, 2)),
+    }
+    pyarrow.parquet.write_table(pyarrow.table(columns), path := tmp_path / "rows.parquet")
+    env = await load_environment(path, {"template": "{day}, {price}: {input}"})
+    assert [(task.input, task.target) async for task in env.tasks] == [("2024-01-02, 4.50: How much?", 0.1)]

@@ -7,7 +7,6 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from actors.envs.datasets.text import BadRow
 from actors.scorers.answers import text_of
 from actors.scorers.choices import OPTION_COLUMNS, listed, options_in
 from protocol.chat import Message, is_messages
@@ -19,8 +18,12 @@ INPUTS = ("input", "prompt", "question", "messages")
 TARGETS = ("output", "answer", "target")
 
 _PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w -]*\})\}|\{([^\W\d][\w -]*)\}")
-_THOUSANDS_OR_DECIMAL = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
-_SEPARATED_NUMBER = re.compile(r"-?\d[\d.,]*\d")
+_SIGNS, _UNIT = r"[-+\u2212$€£¥₹ \u00a0]{0,4}", r"\D{0,8}"
+DECIMAL_COMMA = re.compile(rf"{_SIGNS}[\d.]+,(?:\d{{1,2}}|\d{{4,}}){_UNIT}")
+THOUSANDS_OR_DECIMAL = re.compile(rf"{_SIGNS}[1-9]\d{{0,2}}[.,]\d{{3}}{_UNIT}")
+_WITH_DECIMAL_COMMA = re.compile(
+    rf"({_SIGNS})([1-9]\d{{0,2}}(?:[. \u00a0\u202f']\d{{3}})+|\d+)(?:,(\d+))?({_UNIT})"
+)
 _ROLES = ("system", "developer", "user", "assistant", "tool")
 
 
@@ -62,10 +65,10 @@ class Columns:
             row = {"input": row}
         layout = self._layout(tuple(row))
         target = row[layout.target] if layout.target else None
-        if self._decimal == "," and isinstance(target, str) and _SEPARATED_NUMBER.fullmatch(target):
-            target = target.replace(".", "").replace(",", ".")
+        if self._decimal == "," and isinstance(target, str):
+            target = _with_decimal_point(target)
         metadata = {name: row[name] for name in layout.kept}
-        options = options_in(metadata) if layout.may_have_options else []
+        options = self._options(metadata) if layout.may_have_options else []
         prompt: str | list[Message]
         if self._template is None:
             prompt = _prompt(row, layout.input or "", options)
@@ -81,18 +84,24 @@ class Columns:
             raise ValueError(f"its {layout.id!r} is empty; give it an id")
         return Task(as_text(row[layout.id]) if layout.id else str(number), prompt, target, metadata)
 
-    def refuse_ambiguous_number(self, line: int, row: dict[str, str]) -> None:
-        """For files with semicolons, which spreadsheets write where the comma is the decimal mark."""
-        try:
-            column = self._layout(tuple(row)).target
-        except ValueError as error:
-            raise BadRow(line, str(error)) from None
-        if column and not self._decimal and _THOUSANDS_OR_DECIMAL.fullmatch(row[column]):
-            raise BadRow(
-                line,
-                f"the target {row[column]} could have thousands or decimals; "
-                "name the decimal mark with -a decimal=, or -a decimal=.",
-            )
+    def doubtful_target(self, row: dict[str, str]) -> str:
+        """A table row's target, unless there is none or the decimal mark has been named."""
+        column = self._layout(tuple(row)).target
+        return row[column] if column and not self._decimal else ""
+
+    def _options(self, metadata: dict[str, Any]) -> list[Any]:
+        """A cell holds a list as text, which becomes the list in `metadata` too, for the scorer."""
+        for name, cell in metadata.items():
+            if folded(name) in OPTION_COLUMNS and isinstance(cell, str) and cell.strip():
+                with suppress(ValueError, RecursionError):
+                    if isinstance(parsed := json.loads(cell), list | dict):
+                        metadata[name] = parsed
+                if metadata[name] is cell and self._template is None:
+                    raise ValueError(
+                        f"its {name!r} is not a list, so the model would not see it; "
+                        'write it as JSON, such as ["yes", "no"], or build the prompt with --template'
+                    )
+        return options_in(metadata)
 
     def _lay_out(self, names: tuple[str, ...]) -> _Layout:
         present = set(map(folded, names))
@@ -121,6 +130,14 @@ class Columns:
 
 def folded(name: str) -> str:
     return "_".join(name.casefold().replace("-", " ").split())
+
+
+def _with_decimal_point(text: str) -> str:
+    """`1.5` and `1.2.2024` are no numbers with a decimal comma, so they stay as they are."""
+    if not (number := _WITH_DECIMAL_COMMA.fullmatch(text)):
+        return text
+    signs, whole, decimals, unit = number.groups()
+    return signs + re.sub(r"\D", "", whole) + (f".{decimals}" if decimals else "") + unit
 
 
 def _find(names: Collection[str], wanted: Iterable[str]) -> str | None:

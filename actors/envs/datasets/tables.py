@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
-from actors.envs.datasets.columns import Columns, folded
+from actors.envs.datasets.columns import DECIMAL_COMMA, THOUSANDS_OR_DECIMAL, Columns, folded
 from actors.envs.datasets.text import MAX_ROW, BadRow, Rows, read_text
 from protocol.errors import ConfigError
 
@@ -26,7 +27,8 @@ def read_table(path: Path, encoding: str | None, columns: Columns) -> Rows:
     if twice := [name for name in names if names.count(name) > 1]:
         raise BadRow(line, f"two columns are called {twice[0]!r}; rename one")
     width = max((number for number, name in enumerate(header, 1) if name), default=0)
-    cells = [""]
+    cells, has_full_rows, note = [""], False, 0
+    marks = _DecimalMarks(columns, has_commas=separator == ";")
     for line, cells in records:
         if any(cells[width:]):
             raise BadRow(
@@ -36,11 +38,37 @@ def read_table(path: Path, encoding: str | None, columns: Columns) -> Rows:
             )
         if cells != header:  # Files that were joined repeat it.
             row = dict(zip(names[:width], chain(cells, [""] * width), strict=False))
-            if separator == ";":
-                columns.refuse_ambiguous_number(line, row)
+            marks.check(line, row)
             yield line, row
+            if any(cells[1:]):
+                has_full_rows, note = True, 0
+            elif has_full_rows:
+                note = note or line
+    if note:
+        raise BadRow(note, "it looks like a note below the table; remove it, or move it up if it is a task")
     if folded(cells[0]).rstrip(":") in _TOTALS:
         raise BadRow(line, "it looks like a row of totals; remove it, or move it up if it is a task")
+
+
+class _DecimalMarks:
+    """`1,250` reads two ways where semicolons, or a target such as `2,5`, point to a decimal comma."""
+
+    def __init__(self, columns: Columns, *, has_commas: bool) -> None:
+        self._columns, self._has_commas = columns, has_commas
+        self._doubt: BadRow | None = None
+
+    def check(self, line: int, row: dict[str, str]) -> None:
+        try:
+            target = self._columns.doubtful_target(row)
+        except ValueError as error:
+            raise BadRow(line, str(error)) from None
+        if not self._doubt and THOUSANDS_OR_DECIMAL.fullmatch(target):
+            remedy = "name the decimal mark with -a decimal=, or -a decimal=."
+            self._doubt = BadRow(line, f"the target {target} could have thousands or decimals; {remedy}")
+        if "," in target and DECIMAL_COMMA.fullmatch(target):
+            self._has_commas = True
+        if self._doubt and self._has_commas:
+            raise self._doubt
 
 
 def read_parquet(path: Path) -> Rows:
@@ -54,9 +82,24 @@ def read_parquet(path: Path) -> Rows:
     try:
         with pyarrow.parquet.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
             batches = file.iter_batches(_PARQUET_BATCH, use_threads=False)
-            yield from enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1)
+            yield from enumerate(chain.from_iterable(map(_rows_of, batches)), 1)
     except pyarrow.ArrowException as error:
         raise ConfigError(f"cannot read {path} as Parquet ({error}); write it again") from error
+
+
+def _rows_of(batch: Any) -> list[dict[str, Any]]:
+    """With each value as it is written: Python would widen a 32-bit 0.1 to 0.10000000149."""
+    from pyarrow import types
+
+    as_text = types.is_decimal, types.is_date, types.is_timestamp, types.is_binary, types.is_large_binary
+    for index, column in enumerate(batch.columns):
+        name = batch.schema.names[index]
+        if types.is_float32(column.type):
+            batch = batch.set_column(index, name, column.cast("string").cast("float64"))
+        elif any(is_kind(column.type) for is_kind in as_text):
+            batch = batch.set_column(index, name, column.cast("string"))
+    rows: list[dict[str, Any]] = batch.to_pylist()
+    return rows
 
 
 def _records(lines: Iterable[str], separator: str, skipped: int) -> Iterator[tuple[int, list[str]]]:
