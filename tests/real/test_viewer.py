@@ -10,7 +10,7 @@ import pytest
 from actors import load_environment, run_episodes
 from bench.browser import chromium, find_chromium, viewing
 from tests.service.support import KEY, ROOM, serve_command
-from tests.viewer.support import HOSTILE, hostile_chat, mixed, rescued_neon
+from tests.viewer.support import HOSTILE, forked, hostile_chat, mixed, rescued_neon
 
 pytestmark = pytest.mark.heavy
 
@@ -47,6 +47,7 @@ def runs(tmp_path_factory):
         await hostile_chat(root / "chat")
         await rescued_neon(root / "neon")
         await mixed(root / "mixed", 60)
+        await forked(root / "branch")
 
     aside(play)
     return root
@@ -117,6 +118,14 @@ def test_the_mind_shows_what_a_guardrail_replaced(page, url):
     for part in ("guardrail", " ms", "An ally comes first.", "Raw reply", "Parsed", "Proposed", "system"):
         assert part in mind.inner_text()
     assert is_drawn(page)
+
+
+def test_inherited_steps_are_marked(page, url):
+    page.goto(f"{url}#/episode?run=branch&task=0")
+    see(page, "inherited its first 2 steps")
+    see(page, "Who made the 1 new move")
+    assert page.locator(".entry .tag").all_inner_texts() == ["inherited", "inherited", "native"]
+    assert "inherited" in page.locator(".card", has_text="Model's mind").inner_text()
 
 
 def test_filters_narrow_the_list_and_warnings_come_first(page, url):

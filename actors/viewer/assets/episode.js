@@ -5,17 +5,19 @@ const PLAYBACK_SECONDS = 0.6;
 function episodeHeader(run, { episode, row, previous, next, name }) {
   const neighbour = (other, title) => other && h("a.button", { href: episodeAddress(run, other) }, title);
   const { error } = episode;
+  const inherited = episode.steps.filter((step) => step.inherited).length;
   return [
     h("a.dim", { href: address("run", { run }) }, `← ${runTitle(name ?? run)}`),
     h("div.row", h("h1", `${row.task_id} #${row.sample}`), tag(row.outcome), h("span.gap"), neighbour(previous, "Previous episode"), neighbour(next, "Next episode")),
     moveWarnings(row.labels),
+    warnings(inherited ? [`This branch inherited its first ${inherited > 1 ? plural(inherited, "step") : "step"}. Its reward includes what was earned there.`] : []),
     error && h("div.warning.failure", `${row.error}: ${error.message}`, error.traceback && folded("Traceback", h("pre", error.traceback))),
     h(
       "div.card.row.figures",
       h("div", h("h2", "Reward"), h("div.big", rewardText(episode.reward))),
       Object.entries(episode.scores).map(([score, value]) => h("div", h("h2", score), h("div.big", number(value)))),
       h("div", h("h2", "Ending"), h("div.big", episode.ending ?? episode.stop)),
-      h("div.gap", h("h2", `Who made the ${plural(episode.steps.length, "move")}`), shares(row.labels)),
+      h("div.gap", h("h2", `Who made the ${plural(sum(row.labels), inherited ? "new move" : "move")}`), shares(row.labels)),
     ),
   ];
 }

@@ -63,7 +63,7 @@ function mind(step, seen) {
   const notes = step.notes.filter((note) => note !== `guardrail: ${step.rule}`);
   const latency = `${((step.decided - step.started) * 1000).toFixed(2)} ms`;
   return [
-    h("div.row", tag(labelOf(step)), h("span.dim", [latency, ...tokens].join(" · "))),
+    h("div.row", step.inherited && tag("inherited"), tag(labelOf(step)), h("span.dim", [latency, ...tokens].join(" · "))),
     [step.invalid, step.rule && `Replaced by the guardrail “${step.rule}”.`, ...notes].map((text) => text && h("p.caution", text)),
     step.calls.map((call) => part("Reasoning", call.reasoning)),
     part("Raw reply", reply),
@@ -81,7 +81,7 @@ function logLine(step, turn, attributes = {}) {
     { ...attributes, title: [brief(step.action), reason && asText(reason)].filter(Boolean).join("\n").slice(0, 500) },
     h("span.dim", String(turn)),
     h("span.clip", brief(step.action), reason && h("span.dim", ` · ${asText(reason)}`)),
-    tag(labelOf(step)),
+    tag(step.inherited ? "inherited" : labelOf(step)),
     h("span", step.invalid == null ? number(step.reward) : "–"),
   );
 }
