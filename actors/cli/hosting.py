@@ -12,6 +12,8 @@ from actors.service import MISSING_EXTRA
 from protocol.errors import ConfigError
 
 _LAST_REPLIES_SECONDS = 2
+# Longer than clients and proxies keep an idle connection, or a POST can cross our close and be lost.
+_KEEP_ALIVE_SECONDS = 75
 
 
 async def serve_until_signalled(
@@ -45,6 +47,7 @@ def make_server(app: Any) -> Any:
         access_log=False,
         log_level="warning",
         backlog=4_096,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_LAST_REPLIES_SECONDS,
     )
     return Server(config)
