@@ -6,6 +6,7 @@ import sys
 
 from cyclopts import App, CycloptsError
 
+from actors.cli.options import tidy_words
 from actors.cli.terminal import Exit, complain
 from protocol import __version__
 from protocol.errors import ActorsError, ConfigError
@@ -44,7 +45,7 @@ def make_app(chosen: str | None = None) -> App:
             continue
         module_name, _, function = path.partition(":")
         module = importlib.import_module(module_name)
-        app.command(getattr(module, function), name=name, config=getattr(module, "CONFIG", None))
+        app.command(getattr(module, function), name=name, config=[*getattr(module, "CONFIG", ()), tidy_words])
     return app
 
 

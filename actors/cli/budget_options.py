@@ -1,10 +1,10 @@
 """The flags that bound what a run spends."""
 
-from dataclasses import dataclass, field
-from typing import Annotated
+from dataclasses import dataclass
 
 from cyclopts import Parameter
 
+from actors.cli.options import Repeated
 from actors.engine.budgets import ANY_MODEL, Budget, Price
 from actors.engine.plan import RunOptions
 from protocol.errors import ConfigError
@@ -19,23 +19,29 @@ class BudgetOptions:
     """The same for its cost at the given prices."""
     budget_seconds: float | None = None
     """The same for its time since this start."""
+    price: Repeated = None
+    """What a million tokens cost, as IN,OUT or IN,OUT,CACHED; put MODEL= in front for one model alone."""
+
+    def run_options(self) -> RunOptions:
+        return RunOptions(
+            budget=Budget(tokens=self.budget_tokens, cost=self.budget_cost, seconds=self.budget_seconds),
+            prices=dict(map(_price, self.price or ())),
+        )
+
+
+@Parameter(name="*", group="Budgets")
+@dataclass(frozen=True, kw_only=True)
+class EpisodeBudgetOptions:
     episode_tokens: int | None = None
     """Truncate an episode once it has used so many tokens."""
     episode_cost: float | None = None
     """The same for its cost."""
     episode_seconds: float | None = None
     """The same for its time."""
-    price: Annotated[list[str], Parameter(negative="", show_default=False)] = field(default_factory=list)
-    """What a million tokens cost, as IN,OUT or IN,OUT,CACHED; put MODEL= in front for one model alone."""
 
-    def run_options(self) -> RunOptions:
-        return RunOptions(
-            budget=Budget(tokens=self.budget_tokens, cost=self.budget_cost, seconds=self.budget_seconds),
-            episode_budget=Budget(
-                tokens=self.episode_tokens, cost=self.episode_cost, seconds=self.episode_seconds
-            ),
-            prices=dict(map(_price, self.price)),
-        )
+    def budget(self) -> Budget | None:
+        budget = Budget(tokens=self.episode_tokens, cost=self.episode_cost, seconds=self.episode_seconds)
+        return None if budget == Budget() else budget
 
 
 def _price(text: str) -> tuple[str, Price]:

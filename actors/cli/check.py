@@ -26,7 +26,8 @@ def check(
     Parameters
     ----------
     env
-        A built-in name, a data file, a file.py, a folder, a module:factory or github:OWNER/REPO.
+        A name from `episodes list`, a data file, a file.py, a folder, a module:factory, github:OWNER/REPO, or
+        an id after gym:, textarena:, reasoning-gym:, mcp: or openenv:.
     policy
         Who plays. By default one of the environment's own, or actions made up to fit its prompt.
     json

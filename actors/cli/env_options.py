@@ -1,19 +1,23 @@
 """The flags that say how an environment is loaded."""
 
 from dataclasses import asdict, dataclass, replace
-from typing import Annotated, Any
+from typing import Any, Literal
 
 from cyclopts import Parameter
 
-from actors.cli.scorer_options import ScorerOptions
+from actors.cli.options import Args
+from actors.cli.scorer_options import ScorerOptions, scored_by
 from actors.cli.terminal import say
 from actors.envs.arguments import parse_pairs
 from actors.envs.datasets import is_data_file
 from actors.envs.loading import load_environment
+from actors.isolation import isolated_env, isolated_scorer
 from actors.scorers.answers import unscored
 from actors.threads import on_a_thread
 from protocol.errors import ConfigError
 from protocol.interfaces import Environment
+
+Isolate = Literal["env", "scorer", "all"]
 
 
 @Parameter(name="*", group="Data file")
@@ -34,21 +38,19 @@ class DataOptions:
 @Parameter(name="*", group="Environment")
 @dataclass(frozen=True, kw_only=True)
 class EnvOptions:
-    arg: Annotated[list[str] | None, Parameter(name=["--arg", "-a"], negative="")] = None
+    arg: Args = None
     """KEY=VALUE for the environment. Repeat it for more."""
     data: DataOptions = DataOptions()
     scoring: ScorerOptions = ScorerOptions()  # noqa: RUF009 - it is frozen.
 
     async def load(self, reference: str, **remote: Any) -> Environment:
         scorer = await on_a_thread(self.scoring.chosen)
-        env = await load_environment(reference, self._arguments(reference), **remote)
-        if scorer is not None:  # A group scorer has the last word, so it would undo this one's.
-            return replace(env, scorer=scorer, group_scorer=None)
+        env = scored_by(scorer, await load_environment(reference, self.arguments(reference), **remote))
         if env.scorer is unscored:
             say("No --scorer is named, so answers are recorded but not scored", to_stderr=True)
         return env
 
-    def _arguments(self, reference: str) -> dict[str, Any]:
+    def arguments(self, reference: str) -> dict[str, Any]:
         arguments: dict[str, Any] = dict(parse_pairs(self.arg or [], "-a"))
         for name, value in asdict(self.data).items():
             flag = f"--{name.replace('_', '-')}"
@@ -60,3 +62,10 @@ class EnvOptions:
                 raise ConfigError(f"{flag} and -a {name} say the same thing; keep one")
             arguments[name] = value
         return arguments
+
+
+def isolated(env: Environment, what: Isolate | None) -> Environment:
+    if what in ("scorer", "all"):
+        scorer, group_scorer = (hook and isolated_scorer(hook) for hook in (env.scorer, env.group_scorer))
+        env = replace(env, scorer=scorer, group_scorer=group_scorer)
+    return isolated_env(env) if what in ("env", "all") else env

@@ -1,12 +1,9 @@
 """`episodes export`."""
 
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from actors.cli.env_options import DataOptions, EnvOptions
-from actors.cli.options import Switch
+from actors.cli.options import Args, Switch, Tasks, history_window
 from actors.cli.process import set_up_process, stdout_kept_clean
 from actors.cli.remote_options import RemoteOptions
 from actors.cli.terminal import print_json, print_rows
@@ -34,8 +31,8 @@ def export(
     action_mode: ActionMode = "auto",
     model_version: str | None = None,
     targets: Switch = False,
-    tasks: Annotated[int | None, Parameter(name=["--tasks", "-n"])] = None,
-    arg: Annotated[list[str] | None, Parameter(name=["--arg", "-a"], negative="")] = None,
+    tasks: Tasks = None,
+    arg: Args = None,
     overwrite: Switch = False,
     json: Switch = False,
     data: DataOptions = DataOptions(),
@@ -78,7 +75,7 @@ def export(
         Print the report as JSON.
     """
     set_up_process("off")
-    window, loading = _window(history), EnvOptions(arg=arg, data=data)
+    window, loading = history_window(history), EnvOptions(arg=arg, data=data)
     for_a_run = (min_reward, env, window, model_version)
     if targets and (
         successful
@@ -91,13 +88,13 @@ def export(
         raise ConfigError("-n is for --targets, and an environment's settings are for --targets or --env")
 
     async def from_targets() -> ExportReport:
-        loaded = await load_environment(source, loading._arguments(source), **await remote.keywords(source))
+        loaded = await load_environment(source, loading.arguments(source), **await remote.keywords(source))
         return await export_targets(loaded, out, max_tasks=tasks, per_turn=per_turn, overwrite=overwrite)
 
     async def from_run() -> ExportReport:
         loaded = None
         if env is not None:
-            arguments = read_header(Path(source)).settings["args"] | loading._arguments(env)
+            arguments = read_header(Path(source)).settings["args"] | loading.arguments(env)
             loaded = await load_environment(env, arguments, **await remote.keywords(env, Path(source)))
         return await export_run(
             source,
@@ -125,11 +122,3 @@ def export(
                 *(("warning", warning) for warning in report.warnings),
             ]
         )
-
-
-def _window(history: str) -> int | None:
-    if history.isdecimal():
-        return int(history)
-    if history.lower() not in ("all", "none"):
-        raise ConfigError(f"--history is all, none or a number of turns, not {history!r}")
-    return None if history.lower() == "all" else 0

@@ -1,24 +1,20 @@
 """`episodes fork`."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from actors.analysis.forking import forking
 from actors.analysis.sources import Source
-from actors.cli.budget_options import BudgetOptions
-from actors.cli.following import Outcome, follow, named_directory, new_directory, see_through
-from actors.cli.limit_options import LimitOptions
-from actors.cli.options import Switch
+from actors.cli.budget_options import BudgetOptions, EpisodeBudgetOptions
+from actors.cli.following import Outcome, follow, see_through
+from actors.cli.limit_options import LimitOptions, WorkerOptions
+from actors.cli.options import Samples, Switch
 from actors.cli.policy_options import ModelOptions, choose_policy
 from actors.cli.process import LogLevel, set_up_process
-from actors.cli.scorer_options import ScorerOptions
+from actors.cli.record_options import RecordOptions
+from actors.cli.scorer_options import ScorerOptions, scored_by
 from actors.cli.show import with_settings
 from actors.cli.source_options import SourceOptions
 from actors.cli.terminal import say
-from actors.engine.budgets import Budget
 from actors.engine.plan import RunOptions
 from actors.engine.runtime import Runtime
 from actors.runs.settings import changes, describe
@@ -34,22 +30,22 @@ def fork(
     /,
     *,
     at: int,
-    samples: Annotated[int, Parameter(name=["--samples", "-k"])] = 1,
+    samples: Samples = 1,
     policy: str | None = None,
     seed: int = 0,
     force: Switch = False,
-    out: Path | None = None,
-    resume: Switch = False,
-    retry_failed: Switch = False,
-    retries: int = 0,
     max_turns: int | None = None,
+    max_invalid: int | None = None,
     json: Switch = False,
     log_level: LogLevel | None = None,
+    record: RecordOptions = RecordOptions(),
     loading: SourceOptions = SourceOptions(),
     scoring: ScorerOptions = ScorerOptions(),
     model: ModelOptions = ModelOptions(),
     limits: LimitOptions = LimitOptions(),
+    workers: WorkerOptions = WorkerOptions(),
     budgets: BudgetOptions = BudgetOptions(),
+    episode_budgets: EpisodeBudgetOptions = EpisodeBudgetOptions(),
 ) -> int:
     """Branch from the middle of an episode, with the same policy or another, into a new run.
 
@@ -71,43 +67,30 @@ def fork(
         Decides the policy's randomness. The environment keeps the episode's seed.
     force
         Go ahead even if the environment says that it has side effects.
-    out
-        The new run's directory. By default a new one under runs/.
-    resume
-        Continue the fork in --out.
-    retry_failed
-        With --resume, do failed branches again.
-    retries
-        Further tries for a branch that raised or timed out.
     max_turns
         Truncate a branch after so many steps, inherited ones included. By default as in the run.
+    max_invalid
+        End a branch after so many unusable replies in a row. By default as in the run.
     json
         Print the summary as JSON.
     log_level
-        Log events to stderr.
+        Log events to stderr. By default only a stalled run or a blocked loop is reported.
     """
     set_up_process(log_level)
-    source, out = Source(run), named_directory(out, resume=resume)
+    source = Source(run)
     found = source.find(episode)
-    options = budgets.run_options()
-    if options["episode_budget"] == Budget():
-        del options["episode_budget"]
+    options = RunOptions(
+        samples=samples, seed=seed, episode_budget=episode_budgets.budget(), workers=workers.placement()
+    )
+    options |= record.run_options(f"{source.settings['env']}-fork") | budgets.run_options()
     if max_turns is not None:
         options["max_turns"] = max_turns
-    options |= RunOptions(
-        samples=samples,
-        seed=seed,
-        out=out or new_directory(f"{source.settings['env']}-fork"),
-        resume=resume,
-        retry_failed=retry_failed,
-        retries=retries,
-        workers=limits.placement(),
-    )
+    if max_invalid is not None:
+        options["max_invalid"] = max_invalid
 
     async def play(outcome: Outcome) -> None:
-        env = await loading.load(source, out if resume else None)
-        if scorer := await on_a_thread(scoring.chosen):
-            env = replace(env, scorer=scorer, group_scorer=None)
+        env = await loading.load(source, record.resumed())
+        env = scored_by(await on_a_thread(scoring.chosen), env)
         arguments = forking(found, at, env, source, options, force=force)
         name, player = choose_policy(
             env, policy or (None if model.model else _same_policy(source, env)), model
@@ -118,9 +101,9 @@ def fork(
             runtime.stream(policy=player, **arguments) as episodes,
         ):
             doing = f"Forking {found.task_id}#{found.sample} after step {at} with {name}"
-            await follow(episodes, outcome, doing, resume=resume)
+            await follow(episodes, outcome, doing, resume=record.resume)
 
-    return see_through(play, named_out=out is not None, as_json=json)
+    return see_through(play, record, as_json=json)
 
 
 def _same_policy(source: Source, env: Environment) -> str:

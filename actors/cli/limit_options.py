@@ -1,4 +1,4 @@
-"""The flags that set a runtime's limits."""
+"""The flags that set a runtime's limits, and spread a run over processes."""
 
 from dataclasses import dataclass
 
@@ -29,16 +29,6 @@ class LimitOptions:
     scorer_timeout: float = _DEFAULT.scorer_timeout
     """Seconds for one score."""
 
-    workers: int | None = None
-    """Play in so many processes, which share the policy limit."""
-    ray: str | None = None
-    """The address of a Ray cluster (or auto) on which to put the workers."""
-
-    def placement(self) -> Workers | None:
-        if self.workers is None and self.ray is not None:
-            raise ConfigError("--ray needs to know how many actors to start; add --workers N")
-        return None if self.workers is None else Workers(self.workers, self.ray)
-
     def limits(self, samples: int = 1) -> Limits:
         for flag in ("concurrency", "policy_limit", "env_limit", "scorer_limit"):
             if (value := getattr(self, flag)) is not None and value < 1:
@@ -53,3 +43,17 @@ class LimitOptions:
             env_timeout=self.env_timeout,
             scorer_timeout=self.scorer_timeout,
         )
+
+
+@Parameter(name="*", group="Workers")
+@dataclass(frozen=True, kw_only=True)
+class WorkerOptions:
+    workers: int | None = None
+    """Work in so many processes, which share the policy limit."""
+    ray: str | None = None
+    """The address of a Ray cluster (or auto) on which to put the workers."""
+
+    def placement(self) -> Workers | None:
+        if self.workers is None and self.ray is not None:
+            raise ConfigError("--ray needs to know how many actors to start; add --workers N")
+        return None if self.workers is None else Workers(self.workers, self.ray)

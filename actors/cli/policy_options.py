@@ -1,14 +1,14 @@
 """The flags that say who plays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from actors.cli.options import Switch
+from actors.cli.options import Repeated, Switch, history_window
+from actors.cli.pairs import guessed_pairs
 from actors.engine.plan import find_baseline
-from actors.envs.arguments import parse_pairs
 from actors.models.batcher import BATCH_SIZE, BATCH_WAIT
 from actors.models.chat_model import ChatModel
 from actors.models.local import PREFIX, LocalModel
@@ -30,7 +30,7 @@ _RESCUES = Parameter(group="Rescues")
 class ModelOptions:
     model: str | None = None
     """The model: its name on your server, openai:NAME, groq:NAME, anthropic:NAME or hf:NAME_OR_DIR."""
-    base_url: Annotated[list[str], Parameter(negative="", show_default=False)] = field(default_factory=list)
+    base_url: Repeated = None
     """An OpenAI-compatible endpoint, such as http://127.0.0.1:8000/v1. Repeat it for several servers."""
     api_key_env: str | None = None
     """The environment variable that holds the endpoint's key."""
@@ -38,7 +38,7 @@ class ModelOptions:
     """By default the server's own."""
     max_tokens: int | None = None
     """The longest reply."""
-    param: Annotated[list[str], Parameter(negative="", show_default=False)] = field(default_factory=list)
+    param: Repeated = None
     """KEY=VALUE for every request, such as top_p=0.9 or logprobs=true."""
     action_mode: ActionMode = "auto"
     """How a game's action is asked for."""
@@ -68,8 +68,7 @@ class ModelOptions:
     """Let the environment's guardrails replace bad moves."""
 
     def make_model(self) -> Model | None:
-        if self.history.lower() not in ("all", "none") and not self.history.isdecimal():
-            raise ConfigError(f"--history is all, none or a number of turns, not {self.history!r}")
+        history_window(self.history)  # A mistake in it is named before any other.
         if self.model is None:
             rescues = ("fallback", "fallback_if_fatal", "guardrails")
             if any(
@@ -82,7 +81,7 @@ class ModelOptions:
         sampling: dict[str, Any] = {
             "temperature": self.temperature,
             "max_tokens": self.max_tokens,
-            "params": {name: value.guess() for name, value in parse_pairs(self.param, "--param").items()},
+            "params": guessed_pairs(self.param, "--param"),
         }
         if self.model.startswith(PREFIX) and not self.base_url:  # Some servers name their models so too.
             for_requests = ("api_key_env", "request_timeout", "request_retries", "max_in_flight")
@@ -92,7 +91,7 @@ class ModelOptions:
         self.refuse("batch_size", "batch_wait", because="a server does its own batching")
         return ChatModel(
             self.model,
-            base_url=self.base_url or None,
+            base_url=self.base_url,
             api_key_env=self.api_key_env,
             timeout=self.request_timeout,
             retries=self.request_retries,
@@ -103,8 +102,7 @@ class ModelOptions:
         )
 
     def chat_policy(self, model: Model) -> ChatPolicy:
-        window = {"all": None, "none": 0}.get(self.history.lower(), self.history)
-        history = int(window) if isinstance(window, str) else window
+        history = history_window(self.history)
         return ChatPolicy(model, action_mode=self.action_mode, history=history, send_seed=self.send_seed)
 
     def with_rescues(self, env: Environment, policy: Policy) -> Policy:

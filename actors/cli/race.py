@@ -1,22 +1,19 @@
 """`episodes race`."""
 
-import os.path
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
-from pathlib import Path
-from typing import Annotated
 
 import anyio
-from cyclopts import Parameter
 
-from actors.cli.budget_options import BudgetOptions
-from actors.cli.env_options import EnvOptions
-from actors.cli.following import new_directory
+from actors.cli.budget_options import BudgetOptions, EpisodeBudgetOptions
+from actors.cli.env_options import EnvOptions, Isolate, isolated
+from actors.cli.following import AFTER_A_SIGNAL, AFTER_A_STOP, AFTER_FAILURES, suggest_resume
 from actors.cli.limit_options import LimitOptions
-from actors.cli.options import Switch
+from actors.cli.options import Repeated, Samples, Switch, Tasks
 from actors.cli.policy_options import ModelOptions, choose_policies
 from actors.cli.process import LogLevel, set_up_process, stdout_kept_clean, until_signalled
+from actors.cli.record_options import RecordOptions
 from actors.cli.remote_options import RemoteOptions
 from actors.cli.terminal import Exit, complain, inert, print_json, print_rows, say
 from actors.engine.plan import RunOptions
@@ -33,27 +30,32 @@ def race(
     env: str,
     /,
     *,
-    policy: Annotated[list[str] | None, Parameter(negative="")] = None,
-    tasks: Annotated[int | None, Parameter(name=["--tasks", "-n"])] = None,
-    samples: Annotated[int, Parameter(name=["--samples", "-k"])] = 1,
+    policy: Repeated = None,
+    tasks: Tasks = None,
+    samples: Samples = 1,
     seed: int = 0,
-    out: Path | None = None,
-    resume: Switch = False,
     max_turns: int = 10_000,
+    max_invalid: int = 3,
+    isolate: Isolate | None = None,
     json: Switch = False,
     log_level: LogLevel | None = None,
+    record: RecordOptions = RecordOptions(),
     loading: EnvOptions = EnvOptions(),
     remote: RemoteOptions = RemoteOptions(),
     model: ModelOptions = ModelOptions(),
     limits: LimitOptions = LimitOptions(),
     budgets: BudgetOptions = BudgetOptions(),
+    episode_budgets: EpisodeBudgetOptions = EpisodeBudgetOptions(),
 ) -> int:
     """Play several policies on the same tasks and seeds, and show them side by side.
+
+    --out holds a run directory for each lane. The exit codes are those of `episodes run`.
 
     Parameters
     ----------
     env
-        A built-in name (see `episodes list`), a file.py, a folder, a module:factory or github:OWNER/REPO.
+        A name from `episodes list`, a data file, a file.py, a folder, a module:factory, github:OWNER/REPO, or
+        an id after gym:, textarena:, reasoning-gym:, mcp: or openenv:.
     policy
         One for each lane: a policy of the environment's, file.py:name, or `model` for --model by itself.
     tasks
@@ -62,36 +64,40 @@ def race(
         Episodes for each task.
     seed
         Decides the environments' and the policies' randomness.
-    out
-        Holds a run directory for each lane. By default a new one under runs/.
-    resume
-        Continue the race in --out.
     max_turns
         Truncate an episode after so many steps.
+    max_invalid
+        End an episode after so many unusable replies in a row.
+    isolate
+        Put environments or scorers in worker processes, where a hang can be killed and a crash is contained.
     json
         Print the lanes' summaries as JSON.
     log_level
-        Log events to stderr.
+        Log events to stderr. By default only a stalled run or a blocked loop is reported.
     """
     set_up_process(log_level)
-    if resume and out is None:
-        raise ConfigError("--resume needs the race's directory; add --out DIR")
-    out = out and Path(os.path.expanduser(out))  # noqa: PTH111 - shells leave the ~ of --out=~/x alone.
+    resumed = record.resumed()
     started: Race | None = None
+    directory = ""
 
     async def play() -> None:
-        nonlocal started
-        first_lane = next(out.glob("1-*"), None) if out and resume else None
-        loaded = await loading.load(env, **await remote.keywords(env, first_lane))
+        nonlocal started, directory
+        first_lane = next(resumed.glob("1-*"), None) if resumed else None
+        loaded = isolated(await loading.load(env, **await remote.keywords(env, first_lane)), isolate)
         players = choose_policies(loaded, policy or [], model)
         if len(players) < 2:
             offered = f"; {loaded.name} has {', '.join(loaded.baselines)}" if loaded.baselines else ""
             raise ConfigError(f"a race needs two policies or more, as --policy A --policy B{offered}")
-        directory = out or new_directory(f"race-{loaded.name}")
         options = RunOptions(
-            samples=samples, seed=seed, max_tasks=tasks, max_turns=max_turns, out=directory, resume=resume
+            samples=samples,
+            seed=seed,
+            max_tasks=tasks,
+            max_turns=max_turns,
+            max_invalid=max_invalid,
+            episode_budget=episode_budgets.budget(),
         )
-        options |= budgets.run_options()
+        options |= record.run_options(f"race-{loaded.name}") | budgets.run_options()
+        directory = str(options["out"])
         async with (
             Runtime(limits.limits(samples)) as runtime,
             start_race(runtime, loaded, players, **options) as started,
@@ -104,8 +110,17 @@ def race(
 
     with stdout_kept_clean() if json else nullcontext():
         signal_number = block_on(lambda: until_signalled(play))
-    code = _report(started.standings(), as_json=json) if started else Exit.OK
-    return 128 + signal_number if signal_number else code
+    if started is None:
+        return 128 + (signal_number or 0)
+    code = _report(started.standings(), as_json=json)
+    if signal_number:
+        suggest_resume(AFTER_A_SIGNAL, record, directory, retry_failed=False)
+        return 128 + signal_number
+    failed = any(lane.run.summary.failed for lane in started.lanes)
+    if code == Exit.STOPPED or failed:
+        purpose = AFTER_A_STOP if code == Exit.STOPPED else AFTER_FAILURES
+        suggest_resume(purpose, record, directory, retry_failed=failed)
+    return code
 
 
 async def _show_progress(started: Race) -> None:

@@ -7,11 +7,10 @@ from actors.analysis.replaying import Replay, replay_run
 from actors.analysis.sources import Source
 from actors.cli.limit_options import LimitOptions
 from actors.cli.options import Switch
-from actors.cli.process import set_up_process, stdout_kept_clean, until_signalled
+from actors.cli.process import LogLevel, set_up_process, stdout_kept_clean, until_signalled
 from actors.cli.source_options import SourceOptions
 from actors.cli.terminal import Exit, complain, print_json, print_rows
 from actors.engine.runtime import block_on
-from protocol.errors import ConfigError
 
 
 def replay(
@@ -20,6 +19,7 @@ def replay(
     *,
     force: Switch = False,
     json: Switch = False,
+    log_level: LogLevel | None = None,
     loading: SourceOptions = SourceOptions(),
     limits: LimitOptions = LimitOptions(),
 ) -> int:
@@ -35,10 +35,10 @@ def replay(
         Go ahead even if the environment says that it has side effects.
     json
         Print the result as JSON.
+    log_level
+        Log events to stderr. By default only a stalled run or a blocked loop is reported.
     """
-    set_up_process(None)
-    if limits.placement() is not None:
-        raise ConfigError("a replay stays in one process; leave --workers out")
+    set_up_process(log_level)
     source = Source(run)
     results: list[Replay] = []
 

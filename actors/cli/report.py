@@ -1,13 +1,12 @@
 """`episodes report`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
+from actors.cli.options import Args, Out
 from actors.cli.terminal import say
 from actors.engine.limits import require_count
 from actors.engine.runtime import block_on
+from actors.envs.arguments import parse_pairs
 from actors.envs.loading import load_environment
 from actors.runs.files import run_directory
 from actors.runs.summary import plural
@@ -18,9 +17,10 @@ def report(
     run: Path,
     /,
     *,
-    out: Annotated[Path | None, Parameter(name=["--out", "-o"])] = None,
+    out: Out = None,
     episodes: int = 200,
     env: str | None = None,
+    arg: Args = None,
 ) -> None:
     """Write a run as one HTML file that needs no server and fetches nothing.
 
@@ -34,17 +34,21 @@ def report(
         The most episodes to hold in full. The figures always cover them all.
     env
         Your own environment, as file.py or module:factory, to draw its picture.
+    arg
+        KEY=VALUE for --env. Repeat it for more.
     """
     from actors.viewer.report import is_report, make_report
 
     require_count("--episodes", episodes, least=0)
+    if arg and env is None:
+        raise ConfigError("-a is for an environment of your own; add --env FILE.py")
     directory = run_directory(run)
     out = out or Path(f"{directory.resolve().name}.html")
     if out.exists() and not is_report(out):
         raise ConfigError(f"{out} is there already and is not a report; name another file (--out)")
     picture = None
     if env is not None:
-        loaded = block_on(lambda: load_environment(env))
+        loaded = block_on(lambda: load_environment(env, parse_pairs(arg or [], "-a")))
         if (picture := loaded.picture) is None:
             raise ConfigError(f"{env} has no picture; leave --env out")
     page, held, covered = make_report(directory, episodes, picture)

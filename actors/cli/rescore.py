@@ -8,13 +8,13 @@ from cyclopts import Parameter
 from actors.analysis.rescoring import rescoring
 from actors.analysis.sources import Source
 from actors.cli.budget_options import BudgetOptions
-from actors.cli.following import Outcome, follow, named_directory, new_directory, see_through
-from actors.cli.limit_options import LimitOptions
+from actors.cli.following import Outcome, follow, see_through
+from actors.cli.limit_options import LimitOptions, WorkerOptions
 from actors.cli.options import Switch
 from actors.cli.process import LogLevel, set_up_process
+from actors.cli.record_options import RecordOptions
 from actors.cli.scorer_options import ImportedScorer, ScorerOptions
 from actors.cli.source_options import SourceOptions
-from actors.engine.budgets import Budget
 from actors.engine.plan import RunOptions
 from actors.engine.runtime import Runtime
 from actors.scorers.answers import unscored
@@ -27,16 +27,13 @@ def rescore(
     /,
     *,
     group_scorer: Annotated[str | None, Parameter(group="Scorer")] = None,
-    out: Path | None = None,
-    resume: Switch = False,
-    retry_failed: Switch = False,
-    retries: int = 0,
-    max_failures: float | None = None,
     json: Switch = False,
     log_level: LogLevel | None = None,
+    record: RecordOptions = RecordOptions(),
     scoring: ScorerOptions = ScorerOptions(),
     loading: SourceOptions = SourceOptions(),
     limits: LimitOptions = LimitOptions(),
+    workers: WorkerOptions = WorkerOptions(),
     budgets: BudgetOptions = BudgetOptions(),
 ) -> int:
     """Score a run's episodes anew, into a new run. No policy is called and nothing is played.
@@ -50,36 +47,15 @@ def rescore(
         A run directory. It is not changed.
     group_scorer
         A file.py:function that scores the samples of one task together, after --scorer.
-    out
-        The new run's directory. By default a new one under runs/.
-    resume
-        Continue the rescore in --out.
-    retry_failed
-        With --resume, score again the episodes whose scorer failed.
-    retries
-        Further tries for a scorer that raised or timed out.
-    max_failures
-        Stop past this many failed episodes or, below 1, this share.
     json
         Print the summary as JSON.
     log_level
-        Log events to stderr.
+        Log events to stderr. By default only a stalled run or a blocked loop is reported.
     """
     set_up_process(log_level)
-    source, out = Source(run), named_directory(out, resume=resume)
-    options = budgets.run_options()
-    if options.pop("episode_budget") != Budget():
-        raise ConfigError(
-            "an episode's budget bounds its play, and a rescore plays nothing; use --budget-tokens"
-        )
-    options |= RunOptions(
-        out=out or new_directory(f"{source.settings['env']}-rescored"),
-        resume=resume,
-        retry_failed=retry_failed,
-        retries=retries,
-        max_failures=max_failures,
-        workers=limits.placement(),
-    )
+    source = Source(run)
+    options = record.run_options(f"{source.settings['env']}-rescored") | budgets.run_options()
+    options["workers"] = workers.placement()
 
     async def play(outcome: Outcome) -> None:
         options.update(await _scorers(source, scoring, group_scorer, loading))
@@ -88,10 +64,10 @@ def rescore(
             Runtime(limits.limits(source.settings["samples"])) as runtime,
             runtime.stream(**arguments) as episodes,
         ):
-            await follow(episodes, outcome, f"Rescoring {source.path}", resume=resume)
+            await follow(episodes, outcome, f"Rescoring {source.path}", resume=record.resume)
             outcome.can_retry = "scorer" in episodes.summary.failures
 
-    return see_through(play, named_out=out is not None, as_json=json)
+    return see_through(play, record, as_json=json)
 
 
 async def _scorers(

@@ -7,10 +7,11 @@ import sys
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, get_origin
 
 from cyclopts import Argument, ArgumentCollection, Token
 
+from actors.cli.options import types_of
 from actors.envs.arguments import Typed
 from actors.envs.built_in import BUILT_IN
 from actors.envs.datasets import is_data_file
@@ -60,8 +61,6 @@ def _fill(flags: Mapping[str, Argument], settings: Mapping[str, Any], path: Path
             value = value != (_key(key) in map(_key, flag.negatives))
         elif isinstance(value, bool):
             raise ConfigError(f"{key} is not a switch; give it a value")
-        elif isinstance(value, float) and not value.is_integer() and int in _types(flag):
-            raise ConfigError(f"{key} is a whole number, not {value}")
         if any("\0" in word for word in _words(name, flag, value)):
             raise ConfigError(f"{key} holds a NUL character; remove it")
         words = [_from_folder(name, flag, word, folder) for word in _words(name, flag, value)]
@@ -119,7 +118,7 @@ def _from_folder(name: str, flag: Argument, word: str, folder: Path) -> str:
     def is_there(place: str) -> bool:
         return bool(re.search(r"/|\w\.\w", place)) and os.path.lexists(within(place))
 
-    if Path in _types(flag):
+    if Path in types_of(flag):
         return within(word)
     if name in _MAY_NAME_CODE and (parts := _PLACE_AND_REST.fullmatch(word.strip())):
         place, rest = parts.groups()
@@ -134,11 +133,7 @@ def _from_folder(name: str, flag: Argument, word: str, folder: Path) -> str:
 
 
 def _repeats(flag: Argument) -> bool:
-    return any(get_origin(hint) is list for hint in _types(flag))
-
-
-def _types(flag: Argument) -> tuple[Any, ...]:
-    return flag.hint, *get_args(flag.hint)
+    return any(get_origin(hint) is list for hint in types_of(flag))
 
 
 def _owner(pair: str) -> str:

@@ -1,13 +1,14 @@
 """The flags that say how episodes are scored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from cyclopts import Parameter
 
-from actors.envs.arguments import parse_pairs
+from actors.cli.options import Repeated
+from actors.cli.pairs import guessed_pairs
 from actors.models.chat_model import ChatModel
 from actors.runs.settings import describe
 from actors.scorers.hooks import call_hook, prepare_run, task_check
@@ -17,18 +18,17 @@ from actors.scorers.rubric import Rubric
 from actors.usercode.importing import import_reference, names_code
 from actors.usercode.plugins import plugin_reference
 from protocol.errors import ConfigError
-from protocol.interfaces import Scorer
+from protocol.interfaces import Environment, Scorer
 from protocol.records import Episode
 from protocol.site import Shared
 
-_Repeated = Annotated[list[str], Parameter(negative="", show_default=False)]
 _SCORER_OF_FLAG = {"pattern": "regex", "tolerance": "numeric", "judge": "judge"}
 
 
 @Parameter(name="*", group="Scorer")
 @dataclass(frozen=True, kw_only=True)
 class ScorerOptions:
-    scorer: _Repeated = field(default_factory=list)
+    scorer: Repeated = None
     """exact, contains, regex, numeric, choice, judge or file.py:function. Several NAME=WEIGHT: a rubric."""
     pattern: str | None = None
     """For regex. Its group is compared with the target; with no group, any match passes."""
@@ -42,14 +42,14 @@ class ScorerOptions:
     """The environment variable that holds the judge's key."""
     judge_criteria: str | None = None
     """What passes. By default, agreeing with the target."""
-    judge_param: _Repeated = field(default_factory=list)
+    judge_param: Repeated = None
     """KEY=VALUE for the judge's requests, such as temperature=0."""
     judge_limit: int | None = None
     """The judge's calls at once (8)."""
 
     def chosen(self) -> Scorer | None:
         """Blocks, because it may import the user's code."""
-        weighted = [_name_and_weight(each) for each in self.scorer]
+        weighted = [_name_and_weight(each) for each in self.scorer or ()]
         self._refuse_idle_flags({name.lower() for name, _ in weighted})
         if len(weighted) <= 1:
             if weighted and not weighted[0][1] > 0:
@@ -83,7 +83,7 @@ class ScorerOptions:
     def _judge(self) -> Judge:
         if self.judge_model is None:
             raise ConfigError("the judge needs a model; add --judge-model NAME --judge-base-url URL")
-        params = {key: value.guess() for key, value in parse_pairs(self.judge_param, "--judge-param").items()}
+        params = guessed_pairs(self.judge_param, "--judge-param")
         try:
             model = ChatModel(
                 self.judge_model,
@@ -99,8 +99,13 @@ class ScorerOptions:
     def _refuse_idle_flags(self, names: set[str]) -> None:
         for flag in fields(self):
             owner = _SCORER_OF_FLAG.get(flag.name.partition("_")[0])
-            if owner and owner not in names and getattr(self, flag.name) not in (None, []):
+            if owner and owner not in names and getattr(self, flag.name) is not None:
                 raise ConfigError(f"--{flag.name.replace('_', '-')} needs its scorer; add --scorer {owner}")
+
+
+def scored_by(scorer: Scorer | None, env: Environment) -> Environment:
+    """A group scorer has the last word, so it goes too, or it would undo what `scorer` gave."""
+    return env if scorer is None else replace(env, scorer=scorer, group_scorer=None)
 
 
 class ImportedScorer:

@@ -4,24 +4,22 @@ import re
 import secrets
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any
-
-from cyclopts import Parameter
+from typing import Any
 
 from actors.cli.hosting import listen, make_server, serve_until_signalled
 from actors.cli.limit_options import LimitOptions
+from actors.cli.options import Args, Repeated
+from actors.cli.pairs import guessed_pairs, pairs_by_owner
 from actors.cli.policy_options import imported_policy
 from actors.cli.process import LogLevel, set_up_process
 from actors.cli.terminal import Exit, say
 from actors.engine.runtime import Runtime, block_on
-from actors.envs.arguments import Typed, parse_pairs
+from actors.envs.arguments import Typed
 from actors.service import create_service
 from actors.usercode.importing import names_code
 from actors.usercode.plugins import plugin_reference
 from protocol.errors import ConfigError
 from protocol.interfaces import Policy
-
-Repeated = Annotated[list[str] | None, Parameter(negative="")]
 
 
 def serve(
@@ -29,11 +27,11 @@ def serve(
     host: str = "127.0.0.1",
     port: int = 8001,
     runs: Path = Path("runs"),
-    arg: Annotated[Repeated, Parameter(name=["--arg", "-a"])] = None,
+    arg: Args = None,
     allow: Repeated = None,
     policy: Repeated = None,
     provider: Repeated = None,
-    provider_key: Repeated = None,
+    provider_key_env: Repeated = None,
     cors_origin: Repeated = None,
     cap: Repeated = None,
     log_level: LogLevel = "warning",
@@ -61,7 +59,7 @@ def serve(
         A policy of your own to offer, as file.py:name or a plugin's name.
     provider
         A model endpoint to offer: groq, openai, anthropic, or NAME=URL.
-    provider_key
+    provider_key_env
         NAME=VARIABLE, the environment variable that holds a provider's key.
     cors_origin
         A web origin whose pages may call the service.
@@ -79,21 +77,21 @@ def serve(
 
     async def main() -> None:
         async with Runtime(limits.limits()) as runtime:
-            allowed = by_owner(allow, "--allow", name_of(envs[0]))
+            allowed = pairs_by_owner(allow, "--allow", name_of(envs[0]))
             service = create_service(
                 runtime,
                 envs,
-                args=by_owner(arg, "-a", name_of(envs[0])),
+                args=pairs_by_owner(arg, "-a", name_of(envs[0])),
                 allow={
                     owner: {name: _choices(values) for name, values in named.items()}
                     for owner, named in allowed.items()
                 },
                 policies={name_of(reference): _policy(reference) for reference in policy or ()},
-                providers=_providers(provider or [], provider_key or []),
+                providers=_providers(provider or [], provider_key_env or []),
                 keys=[made_key] if made_key else None,
                 runs=runs,
                 cors_origins=cors_origin or (),
-                caps={name: value.guess() for name, value in parse_pairs(cap or [], "--cap").items()},
+                caps=guessed_pairs(cap, "--cap"),
             )
             server = make_server(service)
             async with service:
@@ -106,14 +104,6 @@ def serve(
 
     block_on(main)
     return Exit.OK
-
-
-def by_owner(pairs: list[str] | None, flag: str, first: str) -> dict[str, dict[str, Typed]]:
-    grouped: dict[str, list[str]] = {}
-    for pair in pairs or ():
-        owner = re.match(r"([^=.]+)\.", pair)
-        grouped.setdefault(owner[1] if owner else first, []).append(pair[owner.end() :] if owner else pair)
-    return {owner: parse_pairs(own, flag) for owner, own in grouped.items()}
 
 
 def _choices(text: str) -> Collection[Any]:
@@ -136,6 +126,6 @@ def _providers(providers: list[str], keys: list[str]) -> dict[str, dict[str, Any
     }
     for name, _, variable in (each.partition("=") for each in keys):
         if name not in settings or not variable:
-            raise ConfigError("--provider-key takes NAME=VARIABLE, where NAME is also given to --provider")
+            raise ConfigError("--provider-key-env takes NAME=VARIABLE, with a NAME given to --provider")
         settings[name]["api_key_env"] = variable
     return settings

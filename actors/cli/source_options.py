@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 from cyclopts import Parameter
 
 from actors.analysis.sources import Source
+from actors.cli.options import Args
 from actors.cli.remote_options import RemoteOptions
 from actors.cli.terminal import say
 from actors.envs.arguments import parse_pairs
@@ -22,7 +22,7 @@ from protocol.plain import as_text, plain
 class SourceOptions:
     env: str | None = None
     """The environment to load, in place of the one that the run names. Loading it runs its code."""
-    arg: Annotated[list[str] | None, Parameter(name=["--arg", "-a"], negative="")] = None
+    arg: Args = None
     """KEY=VALUE for the environment, over the run's own. Repeat it for more."""
     remote: RemoteOptions = RemoteOptions()  # noqa: RUF009 - it is frozen.
 

@@ -7,14 +7,12 @@ import threading
 import webbrowser
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from actors.cli.hosting import listen, make_server, serve_until_signalled
+from actors.cli.options import Args, Repeated
+from actors.cli.pairs import pairs_by_owner
 from actors.cli.policy_options import MODEL_ALONE, ModelOptions, choose_policies
 from actors.cli.process import LogLevel, set_up_process
-from actors.cli.serve import Repeated, by_owner
 from actors.cli.terminal import Exit, say
 from actors.engine.runtime import Runtime, block_on
 from actors.envs.built_in import BUILT_IN
@@ -33,7 +31,7 @@ def view(
     port: int = 8002,
     browser: bool = True,
     env: Repeated = None,
-    arg: Annotated[Repeated, Parameter(name=["--arg", "-a"])] = None,
+    arg: Args = None,
     policy: Repeated = None,
     log_level: LogLevel = "error",
     model: ModelOptions = ModelOptions(),
@@ -72,7 +70,7 @@ def view(
         raise ConfigError(f"{directory} is not a directory; name a run, or a folder of runs")
     envs = {name_of(each): each for each in env or ()}
     envs |= {name: name for name in BUILT_IN if name not in envs}
-    args, caps = by_owner(arg, "-a", next(iter(envs))), Caps()
+    args, caps = pairs_by_owner(arg, "-a", next(iter(envs))), Caps()
     levels = {"neon": {"level": range(1, 6)}} if envs["neon"] == "neon" and "neon" not in args else {}
 
     async def main() -> None:

@@ -1,5 +1,7 @@
 import json
+import shlex
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from anyio.from_thread import start_blocking_portal
@@ -115,3 +117,12 @@ def test_flags_that_cannot_work_say_what_to_do(episodes, line, remedy):
 def test_chat_model_says_what_runs_a_checkpoint():
     with pytest.raises(ConfigError, match="LocalModel"):
         ChatModel("hf:a/b")
+
+
+def test_the_printed_command_redoes_every_lanes_failures(episodes):
+    ran = episodes("race game.py -n 3 -a trouble=raise --policy only --policy game.py:play")
+    assert ran.code == 1
+    Path("trouble").unlink()
+    again = episodes("", *shlex.split(ran.err.splitlines()[-1])[1:], "--json")
+    assert (again.code, [lane["scored"] for lane in json.loads(again.out)]) == (0, [3, 3])
+    assert len(list(Path("runs").iterdir())) == 1
