@@ -49,7 +49,7 @@ async def test_the_command_makes_a_key_and_drains_on_sigterm(tmp_path):
         flags = (
             f"-a levels=room.txt --allow max_actions=2..4 --provider mine={model.url} --cap drain_seconds=2"
         )
-        flags += " --provider-key mine=MY_KEY --allow mine.model=soon,never"
+        flags += " --provider-key-env mine=MY_KEY --allow mine.model=soon,never"
         with serve_command(*flags.split(), cwd=tmp_path, MY_KEY="theirs") as server:
             key = re.search(r"key is (\S+)", server.said)[1]
             assert server.url.startswith("http://127.0.0.1:")
