@@ -124,6 +124,8 @@ def _providers(providers: list[str], keys: list[str]) -> dict[str, dict[str, Any
     settings = {
         name: {"base_url": url or None} for name, _, url in (each.partition("=") for each in providers)
     }
+    if len(settings) < len(providers):
+        raise ConfigError("--provider gives one NAME twice; give each its own")
     for name, _, variable in (each.partition("=") for each in keys):
         if name not in settings or not variable:
             raise ConfigError("--provider-key-env takes NAME=VARIABLE, with a NAME given to --provider")

@@ -110,8 +110,8 @@ def _load(name: str, args: Mapping[str, Any]) -> Loaded:
         return _from_code(name, args)
     raise ConfigError(
         f"there is no environment called {name!r}; name one of {', '.join(BUILT_IN)}, "
-        "a plugin (see `episodes list`), a data file, a file.py, a folder, a module:factory, openenv:URL "
-        "or github:OWNER/REPO"
+        "a plugin (see `episodes list`), a data file, a file.py, a folder, a module:factory, "
+        f"another library's ({' '.join(adapters.ADAPTERS)} openenv:) or github:OWNER/REPO"
     )
 
 

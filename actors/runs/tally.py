@@ -120,7 +120,7 @@ class Tally:
             if call.dropped:
                 _count(
                     self._notes,
-                    [f"the endpoint refused `{name}`, so it was left out" for name in call.dropped],
+                    [f"the model does not take `{name}`, so it was left out" for name in call.dropped],
                 )
             spend.replayed_calls += call.journal == "replayed"
             if call.cost is None:
