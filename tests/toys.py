@@ -1,6 +1,5 @@
 """Small environments, policies and gates that many tests share."""
 
-import itertools
 import json
 import random
 import threading
@@ -117,7 +116,7 @@ class Parrot:
 
     def __init__(self, before=None, usage=Usage(10, 2)):  # noqa: B008
         self.asked, self._before, self._usage = [], before, usage
-        self._numbers = itertools.count(random.randrange(10**9))
+        self._first_number = random.randrange(10**9)
 
     async def complete(self, messages, **params):
         async def ask(call):
@@ -125,7 +124,7 @@ class Parrot:
                 await self._before(messages)
             self.asked.append(messages[-1]["content"])
             call.usage, call.prompt_token_ids, call.token_ids = self._usage, list(range(len(messages))), [-1]
-            return make_reply(call, str(next(self._numbers)))
+            return make_reply(call, str(self._first_number + len(self.asked)))
 
         return await call_model("parrot", {"messages": messages, **params}, ask)
 
