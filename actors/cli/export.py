@@ -11,6 +11,7 @@ from actors.engine.runtime import block_on
 from actors.envs.loading import load_environment
 from actors.policies.chat import ActionMode
 from actors.runs.files import read_header
+from actors.runs.settings import recorded_arguments
 from actors.runs.summary import plural
 from actors.training.exporting import Format, export_run, export_targets
 from actors.training.report import ExportReport
@@ -94,7 +95,8 @@ def export(
     async def from_run() -> ExportReport:
         loaded = None
         if env is not None:
-            arguments = read_header(Path(source)).settings["args"] | loading.arguments(env)
+            given = loading.arguments(env)
+            arguments = recorded_arguments(read_header(Path(source)).settings, given) | dict(given)
             loaded = await load_environment(env, arguments, **await remote.keywords(env, Path(source)))
         return await export_run(
             source,

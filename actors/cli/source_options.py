@@ -11,7 +11,7 @@ from actors.cli.remote_options import RemoteOptions
 from actors.cli.terminal import say
 from actors.envs.arguments import parse_pairs
 from actors.envs.loading import load_environment
-from actors.runs.settings import changes, redacted
+from actors.runs.settings import changes, recorded_arguments, redacted
 from protocol.errors import ConfigError
 from protocol.interfaces import Environment
 from protocol.plain import as_text, plain
@@ -33,10 +33,7 @@ class SourceOptions:
                 "is loaded from; name it with --env FILE.py:NAME"
             )
         given = parse_pairs(self.arg or [], "-a")
-        recorded = {name: value for name, value in source.settings["args"].items() if name not in given}
-        for name, value in recorded.items():
-            if '"[redacted]"' in as_text([value]):
-                raise ConfigError(f"the run did not record the secret in {name}; pass -a {name}=VALUE")
+        recorded = recorded_arguments(source.settings, given)
 
         how = "".join(f" {name}={as_text(value):.200}" for name, value in recorded.items())
         say(f"Loading {reference}{how}" + ("" if self.env else ", as the run says"), to_stderr=True)

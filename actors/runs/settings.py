@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from protocol.errors import ConfigError
 from protocol.interfaces import Prompt
 from protocol.plain import as_text, dumps
 
@@ -55,6 +56,15 @@ def redacted(value: Any) -> Any:
         name: "[redacted]" if isinstance(item, str) and _SECRET.search(name) else redacted(item)
         for name, item in value.items()
     }
+
+
+def recorded_arguments(settings: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a run's arguments that `given` does not replace, for loading its environment again."""
+    recorded = {name: value for name, value in settings["args"].items() if name not in given}
+    for name, value in recorded.items():
+        if '"[redacted]"' in as_text([value]):
+            raise ConfigError(f"the run did not record the secret in {name}; pass -a {name}=VALUE")
+    return recorded
 
 
 def changes(before: Any, after: Any, path: str = "") -> Iterator[str]:

@@ -16,6 +16,15 @@ def table(path):
         return list(csv.DictReader(file))
 
 
+def test_a_secret_that_the_run_did_not_record_is_asked_for(episodes):
+    Path("keyed.py").write_text(
+        "from actors.envs import sokoban\ndef load_environment(api_key):\n    return sokoban.load_environment()"
+    )
+    episodes("run keyed.py -a api_key=planted -n 1 --out run")
+    assert episodes("export run a.jsonl --env keyed.py").code == 2
+    assert episodes("export run a.jsonl --env keyed.py -a api_key=planted").code == 0
+
+
 def test_a_file_is_replaced_only_when_asked_and_only_by_a_whole_export(episodes):
     episodes("run sokoban -n 2 --out run")
     Path("out").mkdir()
