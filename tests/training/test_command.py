@@ -18,7 +18,8 @@ def table(path):
 
 def test_a_secret_that_the_run_did_not_record_is_asked_for(episodes):
     Path("keyed.py").write_text(
-        "from actors.envs import sokoban\ndef load_environment(api_key):\n    return sokoban.load_environment()"
+        "from actors.envs import sokoban\n"
+        "def load_environment(api_key):\n    return sokoban.load_environment()"
     )
     episodes("run keyed.py -a api_key=planted -n 1 --out run")
     assert episodes("export run a.jsonl --env keyed.py").code == 2
