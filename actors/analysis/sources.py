@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from actors.engine.limits import Limits
+from actors.paths import expanded
 from actors.runs.files import EPISODES, HEADER, Header, parse_episode, read_header, read_lines, run_directory
 from actors.runs.reading import RunResult, open_run
 from actors.runs.summary import plural
@@ -26,7 +27,7 @@ class Source:
             raise ConfigError("this run was kept in memory only; play it with out=DIR")
         if not isinstance(path, str | os.PathLike):
             raise ConfigError(f"a run is a directory or the result of one, not {run!r:.80}")
-        self.path = run_directory(Path(os.path.expanduser(path)))  # noqa: PTH111 - Path's may raise.
+        self.path = run_directory(expanded(path))
         self.header: Header = read_header(self.path)
         self.settings = self.header.settings
         self.damaged = 0

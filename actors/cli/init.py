@@ -3,9 +3,9 @@
 import os.path
 import re
 import shlex
-from pathlib import Path
 
 from actors.cli.terminal import command, say
+from actors.paths import expanded
 from protocol.errors import ConfigError
 
 _ENVIRONMENT = '''\
@@ -112,7 +112,7 @@ def init(name: str, /) -> None:
     """
     if not name.strip():
         raise ConfigError("the environment needs a name; try `episodes init maze`")
-    folder = Path(os.path.expanduser(name))  # noqa: PTH111 - Path's raises for an unknown user.
+    folder = expanded(name)
     # Named for the folder, as pytest refuses two test files of one name.
     test = f"test_{re.sub(r'[^0-9A-Za-z]+', '_', folder.resolve().name)}.py"
     files = {folder / "environment.py": _ENVIRONMENT, folder / test: _TEST, folder / "run.toml": _RUN_FILE}

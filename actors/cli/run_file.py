@@ -17,6 +17,7 @@ from actors.envs.built_in import BUILT_IN
 from actors.envs.datasets import is_data_file
 from actors.envs.datasets.text import BadRow, read_text
 from actors.envs.remote.references import ENTRY_FILE
+from actors.paths import expanded
 from actors.usercode.plugins import plugin_reference
 from protocol.errors import ConfigError
 from protocol.plain import as_text, dumps
@@ -33,7 +34,7 @@ def fill_from_run_file(_app: object, _commands: object, arguments: ArgumentColle
     named = flags["env"].tokens
     if not named or not named[0].value.lower().endswith(".toml"):
         return
-    path = Path(os.path.expanduser(named.pop().value))  # noqa: PTH111 - Path's raises for an unknown user.
+    path = expanded(named.pop().value)
     settings, folder = _read(path), path.absolute().parent
     try:
         _fill(flags, settings, path, folder)

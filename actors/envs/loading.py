@@ -15,6 +15,7 @@ from actors.envs.arguments import fit_arguments
 from actors.envs.built_in import BUILT_IN, built_in_loader
 from actors.envs.remote.github import GitHub, fetch, known_commit
 from actors.envs.remote.references import ENTRY_FILE, Reference, parse_reference
+from actors.paths import expanded
 from actors.threads import on_a_thread
 from actors.usercode.importing import describe_error, import_reference, names_code, names_module
 from actors.usercode.plugins import plugin_reference
@@ -122,7 +123,7 @@ def _kind_of(name: str) -> Callable[[str, Mapping[str, Any]], Loaded] | None:
         (adapters.has_prefix, adapters.load),
         (openenv.names_server, _from_openenv),
         (lambda name: bool(plugin_reference("environment", name)), _from_plugin),
-        (lambda name: os.path.isdir(_expanded(name)), _from_folder),  # noqa: PTH112 - it never raises.
+        (lambda name: os.path.isdir(expanded(name)), _from_folder),  # noqa: PTH112 - it never raises.
         (datasets.is_data_file, _from_data_file),
         (names_code, _from_code),
     ]
@@ -138,9 +139,9 @@ def _from_plugin(name: str, args: Mapping[str, Any]) -> Loaded:
 
 
 def _from_folder(name: str, args: Mapping[str, Any]) -> Loaded:
-    if (_expanded(name) / ENTRY_FILE).is_file():
+    if (expanded(name) / ENTRY_FILE).is_file():
         return _from_code(str(Path(name, ENTRY_FILE)), args)
-    if (_expanded(name) / "__init__.py").is_file() and name.isidentifier():
+    if (expanded(name) / "__init__.py").is_file() and name.isidentifier():
         return _from_code(name, args)
     raise ConfigError(f"the folder {name} has no {ENTRY_FILE}; add one, or name a file.py in it")
 
@@ -217,20 +218,16 @@ def _takes_a_task(function: Callable[..., Any]) -> bool:
     return (named or required) if _is_environment_class(function) else (named and required)
 
 
-def _expanded(name: str) -> Path:
-    return Path(os.path.expanduser(name))  # noqa: PTH111 - Path's raises for an unknown user.
-
-
 def _full(name: str) -> str:
     place = name.rpartition(".py:")[0] + ".py" if ".py:" in name else name
-    is_path = name not in BUILT_IN and os.path.exists(_expanded(place))  # noqa: PTH110 - it never raises.
-    is_package = name.isidentifier() and not (_expanded(name) / ENTRY_FILE).is_file()
-    return f"{_expanded(place).absolute()}{name.removeprefix(place)}" if is_path and not is_package else name
+    is_path = name not in BUILT_IN and os.path.exists(expanded(place))  # noqa: PTH110 - it never raises.
+    is_package = name.isidentifier() and not (expanded(name) / ENTRY_FILE).is_file()
+    return f"{expanded(place).absolute()}{name.removeprefix(place)}" if is_path and not is_package else name
 
 
 def _short(name: str) -> str:
     """A file or folder goes by its own name, so that a run can be resumed from another working directory."""
-    path = _expanded(name)
+    path = expanded(name)
     if name not in BUILT_IN and (path.name == ENTRY_FILE or path.is_dir()):
         return (path if path.is_dir() else path.parent).resolve().name or name
     return path.name if ".py" in name else name

@@ -7,11 +7,11 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from actors.models.batcher import BATCH_SIZE, BATCH_WAIT, Batcher
 from actors.models.replies import make_reply
+from actors.paths import expanded
 from actors.threads import on_a_thread
 from protocol.chat import Message, ModelCall, Reply, Usage
 from protocol.errors import ConfigError, ContextOverflow, FatalModelError, ModelError, explain
@@ -204,7 +204,7 @@ def _sampling(params: Mapping[str, Any]) -> Sampling:
 
 def _located(source: str) -> str:
     """A mistyped directory must not be sent to the Hub as a name."""
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 - Path's raises for an unknown user.
+    path = expanded(source)
     if (path / "config.json").is_file():
         return str(path)
     if path.exists():

@@ -3,7 +3,6 @@
 import hashlib
 import importlib
 import importlib.util
-import os.path
 import re
 import sys
 import sysconfig
@@ -13,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from actors.paths import expanded
 from actors.usercode.neighbours import OUR_PACKAGES, builtins_for
 from protocol.errors import ConfigError, explain
 
@@ -40,7 +40,7 @@ def import_reference(reference: str) -> tuple[ModuleType, Any]:
     match = _REFERENCE.fullmatch(reference)
     place, name = (match["place"], match["name"]) if match else (reference, None)
     is_file = place.endswith(".py")
-    path = Path(os.path.expanduser(place)).resolve()  # noqa: PTH111 - Path's raises for an unknown user.
+    path = expanded(place).resolve()
     folder = path.parent if is_file else Path.cwd()
     if is_file and not path.is_file():
         raise ConfigError(f"there is no file {place}; check the path")

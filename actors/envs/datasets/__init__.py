@@ -1,13 +1,13 @@
 """A file of prompts as an environment."""
 
 import functools
-import os.path
 from pathlib import Path
 from typing import Literal
 
 from actors.envs.datasets.chat import ask, demonstration
 from actors.envs.datasets.columns import Columns
 from actors.envs.datasets.tasks import READERS, FileTasks
+from actors.paths import expanded
 from actors.scorers.answers import unscored
 from actors.scorers.matchers import Matcher, MatcherName
 from protocol.errors import ConfigError
@@ -36,7 +36,7 @@ def load_environment(
     decimal: Literal[".", ","] | None = None,
 ) -> Environment:
     """Blocks, but reads only as far as the first row. A run checks the rest before it starts."""
-    file = Path(os.path.expanduser(path))  # noqa: PTH111 - Path's raises for an unknown user.
+    file = expanded(path)
     if not file.is_file():
         raise ConfigError(f"there is no file {path}; check the path")
     if file.suffix.lower() not in READERS:

@@ -1,7 +1,6 @@
 """Calling a Freesolo loader, and finding the rows and the contract that go with what it gives."""
 
 import functools
-import os.path
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
@@ -14,6 +13,7 @@ from actors.envs.freesolo.instance import Instance, Lane
 from actors.envs.freesolo.playing import Plays
 from actors.envs.freesolo.rows import decode, tasks_from
 from actors.envs.freesolo.scoring import Scoring
+from actors.paths import expanded
 from protocol.errors import ConfigError
 from protocol.interfaces import Environment
 from protocol.records import Task
@@ -111,7 +111,7 @@ class _Hook(functools.partial[Any]):
 def _located(path: Path | None, base: Path) -> Path | None:
     if path is None:
         return None
-    path = Path(os.path.expanduser(path))  # noqa: PTH111 - Path's raises for an unknown user.
+    path = expanded(path)
     return base / path if (base / path).exists() else path
 
 

@@ -1,13 +1,13 @@
 """The policies in which a model plays and the heuristic stands behind it."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from actors.envs.neon.guardrails import guard
 from actors.envs.neon.prompt import RULES, find_action, normalised, show
 from actors.envs.neon.scripted import heuristic
 from actors.models.local import LocalModel
+from actors.paths import expanded
 from actors.policies.chat import Model
 from actors.policies.fallback import Fallback
 from protocol.errors import InvalidAction
@@ -34,7 +34,7 @@ def hybrid(model: Model | None) -> Policy:
 def find_checkpoint() -> LocalModel | None:
     """The model that plays when none is named. It is not loaded until it is asked for a move."""
     for place in filter(None, (os.environ.get("NEON_MODEL_DIR"), *CHECKPOINTS)):
-        directory = Path(os.path.expanduser(place))  # noqa: PTH111 - Path's raises for an unknown user.
+        directory = expanded(place)
         if all((directory / name).is_file() for name in ("config.json", "model.safetensors")):
             return LocalModel(directory.resolve())
     return None

@@ -20,6 +20,7 @@ import anyio
 import anyio.to_thread
 
 from actors.envs.remote.errors import GitHubUnavailable
+from actors.paths import expanded
 from protocol.errors import ConfigError
 
 MAX_ENTRIES = 32
@@ -56,7 +57,7 @@ class Lease:
 
 class Cache:
     def __init__(self, home: str | os.PathLike[str]) -> None:
-        self._root = root = Path(os.path.expanduser(home), "environments").resolve()  # noqa: PTH111
+        self._root = root = (expanded(home) / "environments").resolve()
         try:
             root.mkdir(0o700, parents=True, exist_ok=True)
             # Whoever owns the folder above can swap this one, and so choose the code that runs.

@@ -1,6 +1,5 @@
 """Sokoban, with generated levels or levels from a file."""
 
-import os.path
 from pathlib import Path
 
 from actors.envs.sokoban.generator import difficulty_named
@@ -9,6 +8,7 @@ from actors.envs.sokoban.picture import picture
 from actors.envs.sokoban.policies import SolverPolicy, random_policy, scripted_policy
 from actors.envs.sokoban.prompt import make_prompt
 from actors.envs.sokoban.tasks import Factory, GeneratedTasks, file_tasks
+from actors.paths import expanded
 from protocol.errors import ConfigError
 from protocol.interfaces import Environment, Tasks
 
@@ -59,8 +59,7 @@ def _tasks(difficulty: str | None, levels: str | Path | None) -> Tasks:
         raise ConfigError("difficulty chooses generated levels and levels reads a file; pass only one")
     if not str(levels).strip():
         raise ConfigError("levels is empty; give the path of a level file")
-    # Not every shell expands the ~ in `levels=~/file`, and Path.expanduser raises for an unknown user.
-    return file_tasks(Path(os.path.expanduser(levels)))  # noqa: PTH111
+    return file_tasks(expanded(levels))
 
 
 def _check_count(name: str, value: object) -> None:
