@@ -30,6 +30,7 @@ lowest-venv: | $(BIN)/python
 
 real-parts: $(VENV)/.installed-test-heavy $(CACHE)/smollm2.gguf $(CACHE)/llama/bin/llama-server
 real-parts: $(CACHE)/synth-ai-0.2.14 $(CACHE)/synth-ai-0.4.12 $(CACHE)/openenv/.installed
+real-parts: $(CACHE)/agents/.installed
 
 # All that the checks need, so that they can then run side by side.
 install-checks: real-parts lowest-venv $(VENV)/.installed-test $(VENV)/.installed-lint
@@ -72,6 +73,14 @@ $(CACHE)/openenv/.installed: | $(BIN)/python
 	$(BIN)/python -m venv --clear --without-pip $(@D)
 	$(BIN)/python -m pip --python $(@D)/bin/python install --quiet fastapi uvicorn websockets requests 'fastmcp>=3,<4'
 	$(BIN)/python -m pip --python $(@D)/bin/python install --quiet --no-deps openenv==0.10.0
+	@touch $@
+
+# Other people's agents, in a venv and an npm folder of their own. No package's install script is run.
+$(CACHE)/agents/.installed: | $(BIN)/python
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	$(BIN)/python -m pip --python $(@D)/bin/python install --quiet anthropic openai openai-agents langgraph langchain-openai mini-swe-agent
+	npm install --prefix $(@D) --silent --no-audit --no-fund --ignore-scripts @openai/codex opencode-ai
+	ln -sf ../node_modules/.bin/codex "$$(ls -d $(@D)/node_modules/opencode-*/bin/opencode | head -n 1)" $(@D)/bin
 	@touch $@
 
 $(CACHE)/llama/bin/llama-server:

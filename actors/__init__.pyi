@@ -1,5 +1,7 @@
 """The public API. `__init__.py` reads this file to learn where each name lives."""
 
+from actors.agents.agent import Agent
+from actors.agents.context import AgentContext
 from actors.analysis.compare import Comparison, compare_runs
 from actors.analysis.fork import fork_episode
 from actors.analysis.replay import Replay, replay_run
@@ -55,6 +57,8 @@ from protocol.records import Episode, LiveStep, StepRecord, Task
 
 __all__ = [
     "ActorsError",
+    "Agent",
+    "AgentContext",
     "Budget",
     "ChatModel",
     "ChatPolicy",

@@ -25,6 +25,10 @@ PROVIDER_FIELDS = "provider_fields"
 PRIVATE_FIELDS = (PROVIDER_FIELDS, "thinking_blocks")
 """The second is where the first release kept Claude's thinking."""
 
+POLICY = "policy"
+"""The role of the model that is being evaluated or trained."""
+
+_REMEMBERED_CONVERSATIONS = 16  # Readers of a record must remember the same calls, so this is in its format.
 _IMAGE_IN_JSON = re.compile(r'(?<=[:,\[])"(data:image/\w+;base64,[A-Za-z0-9+/=]*+)"')
 
 
@@ -173,7 +177,7 @@ class ModelCall:
     prompt_token_ids: list[int] | None = None
     """The prompt's ids, less `prompt_prefix`. `Episode.token_sequences` gives them whole."""
     prompt_prefix: int = 0
-    """How many leading prompt ids are left out because the previous call's ids begin the same way."""
+    """How many leading prompt ids are left out because an earlier call's ids begin the same way."""
     version: str | None = None
     """Which weights answered, as far as the server or the checkpoint says."""
     id: int = 0
@@ -184,6 +188,15 @@ class ModelCall:
     """Whether `cost` is in US dollars at the model's list price, as the run was given no price for it."""
     time_to_first_token: float | None = None
     """Seconds from sending the request that was answered to its first output. None unless it was streamed."""
+    prompt_skips: int = 0
+    """How many calls with ids lie between this one and the one that `prompt_prefix` refers to."""
+    role: str | None = None
+    """The role of another model that an agent called. None for any other call."""
+
+    @property
+    def is_policys(self) -> bool:
+        """Internal: whether the model that is being evaluated or trained made it."""
+        return self.stage == "policy" and self.role in (None, POLICY)
 
     def without_tokens(self) -> "ModelCall":
         """A copy without tokens or logprobs, for a call whose reply is not used and only counts as a cost."""
@@ -195,33 +208,61 @@ class ModelCall:
             token_ids=None,
             prompt_token_ids=None,
             prompt_prefix=0,
+            prompt_skips=0,
         )
 
 
 class TokenChain:
-    """Stores each prompt's token ids as a difference from the previous call's, so records grow linearly."""
+    """Stores each prompt's token ids as a difference from an earlier call's, so records grow linearly.
 
-    __slots__ = ("_previous",)
+    It remembers the last call of each of a few conversations, because an agent's calls may alternate.
+    """
+
+    __slots__ = ("_calls", "_sequences")
 
     def __init__(self) -> None:
-        self._previous: list[int] = []
+        self._calls = 0
+        self._sequences: dict[int, list[int]] = {}
+        """A call's prompt and sampled ids, by its number."""
 
     def shortened(self, call: ModelCall) -> ModelCall:
-        """`call` without the prompt ids that it shares with the call before it."""
+        """`call` without the prompt ids that it shares with an earlier call."""
         if (prompt := call.prompt_token_ids) is None:
             return call
-        previous, shared = self._previous, len(self._previous)
-        if prompt[:shared] != previous:
-            differences = (i for i, (a, b) in enumerate(zip(previous, prompt, strict=False)) if a != b)
-            shared = next(differences, len(prompt))
-        self._previous = prompt + (call.token_ids or [])
-        return replace(call, prompt_prefix=shared, prompt_token_ids=prompt[shared:])
+        shared, base = max(
+            ((_shared_length(ids, prompt), number) for number, ids in self._sequences.items()), default=(0, 0)
+        )
+        call = replace(
+            call, prompt_prefix=shared, prompt_skips=self._calls - base, prompt_token_ids=prompt[shared:]
+        )
+        self._remember(call, prompt)
+        return call
 
     def whole_prompt(self, call: ModelCall) -> list[int]:
         """The reverse of `shortened`, for the same calls in the same order."""
-        prompt = self._previous[: call.prompt_prefix] + (call.prompt_token_ids or [])
-        self._previous = prompt + (call.token_ids or [])
+        earlier = self._sequences.get(self._calls - call.prompt_skips, [])
+        prompt = earlier[: call.prompt_prefix] + (call.prompt_token_ids or [])
+        self._remember(call, prompt)
         return prompt
+
+    def _remember(self, call: ModelCall, prompt: list[int]) -> None:
+        sequences, base = self._sequences, self._calls - call.prompt_skips
+        if base in sequences and 2 * call.prompt_prefix >= len(sequences[base]):  # It continues that one.
+            del sequences[base]
+        elif len(sequences) == _REMEMBERED_CONVERSATIONS:
+            del sequences[min(sequences, key=lambda number: len(sequences[number]))]
+        self._calls += 1
+        sequences[self._calls] = prompt + (call.token_ids or [])
+
+
+def _shared_length(one: list[int], other: list[int]) -> int:
+    """Bisects, because comparing slices is many times faster than a loop over ids."""
+    low, high = 0, min(len(one), len(other))
+    middle = high
+    while low < high:
+        low, high = (middle, high) if one[low:middle] == other[low:middle] else (low, middle - 1)
+        middle = (low + high + 1) // 2
+    return low
 
 
 @dataclass
@@ -250,3 +291,5 @@ class Reply:
     """The call's record: its usage, cost and tokens."""
     problem: str | None = None
     """Why this cannot count as an answer, such as a refusal or a tool call that the server rejected."""
+    body: dict[str, Any] | None = None
+    """Internal: the server's whole reply, for an agent's request that was passed on untranslated."""

@@ -7,7 +7,8 @@ not pass one along.
 import os
 import threading
 import zlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from random import Random
@@ -15,7 +16,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import anyio
 
-from protocol.chat import ModelCall, Reply
+from protocol.chat import POLICY, Message, ModelCall, Reply, is_messages
 from protocol.json_data import dumps
 
 SendRequest = Callable[[ModelCall], Awaitable[Reply]]
@@ -69,6 +70,27 @@ class RuntimeResources:
                 raise
 
 
+class Caller(NamedTuple):
+    """What the code that calls a model tells the model path, past whichever model class lies between."""
+
+    on_record: Sequence[Message] | None = None
+    """The request's messages, if the steps hold them. The trace then need not."""
+    digest: int | None = None
+    """For an agent's request, what the journal knows it by. The agent's session adds it to the trace."""
+    role: str | None = None
+
+
+class Exchanged(NamedTuple):
+    """A request and its reply, for the episode's trace."""
+
+    model: str
+    role: str
+    messages: Sequence[Message]
+    tools: Any
+    call: int | None = None
+    reply: Message | None = None
+
+
 @dataclass(slots=True)
 class EpisodeContext:
     """One episode in play. It travels with each message about that episode.
@@ -94,21 +116,40 @@ class EpisodeContext:
     """Anything that the environment needs to keep alive until the episode has been scored."""
     endpoints: dict[object, Any] = field(default_factory=dict)
     """For each model with several endpoints, the one that has this episode's prompt in its cache."""
+    shares_calls: bool = False
+    """Whether the policy's calls here may be for other episodes too, as those of a batch are."""
+    after_play: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
+    """What the policy needs done once play has ended, however it ends."""
 
     async def call_model(
         self, call: ModelCall, request: Mapping[str, Any] | None, send: SendRequest
     ) -> Reply:
         """The life of one model call."""
-        digest = None if request is None else self.digest(request)
-        if (replayed := self.open_call(call, digest)) is not None:
-            return replayed
-        reply = None
+        caller = current_caller.get()
+        digest = None if request is None else caller.digest or self.digest(request)
+        call.role = caller.role
+        reply = self.open_call(call, digest)
         try:
-            await self.until_may_send(call.id)
-            reply = await send(call)
+            if reply is None:
+                try:
+                    await self.until_may_send(call.id)
+                    reply = await send(call)
+                finally:
+                    self.close_call(call, reply)
         finally:
-            self.close_call(call, reply)
+            if request is not None and caller.digest is None:
+                self._trace_call(call.model, request, reply, caller.on_record)
         return reply
+
+    def _trace_call(
+        self, model: str, request: Mapping[str, Any], reply: Reply | None, on_record: Any
+    ) -> None:
+        messages = request.get("messages")
+        messages = list(messages) if isinstance(messages, tuple) else messages
+        if messages is not on_record and messages != on_record and is_messages(messages):
+            tools = request.get("tools")
+            asked = Exchanged(model, POLICY, messages, tools if isinstance(tools, list | tuple) else None)
+            self.add_exchange(asked._replace(call=reply.call.id, reply=reply.message) if reply else asked)
 
     async def until_may_send(self, call_id: int) -> None:
         if not await self.may_send(call_id):
@@ -145,6 +186,19 @@ class EpisodeContext:
     def end_wait(self, waiter: int) -> None:
         """`waiter` is trying again, or has given up."""
 
+    def add_exchange(self, exchanged: Exchanged) -> None:
+        """Adds a policy's call to the episode's trace."""
+
+    def add_program_run(self, exit_status: int | None, stdout: str, stderr: str) -> None:
+        """Adds the end of an agent's program to the episode's trace."""
+
+    def release_policy_slot(self) -> None:
+        """For an agent, which then takes a `model_slot` for each of its calls. Its deadline still runs."""
+
+    def model_slot(self) -> AbstractAsyncContextManager[object]:
+        """Holds a slot of the policy stage for the block."""
+        return nullcontext()
+
     def add_note(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)
@@ -177,6 +231,8 @@ class Trouble(NamedTuple):
 
 
 current_episode: ContextVar[EpisodeContext | None] = ContextVar("current_episode", default=None)
+_NO_CALLER = Caller()
+current_caller: ContextVar[Caller] = ContextVar("current_caller", default=_NO_CALLER)
 has_fallback: ContextVar[bool] = ContextVar("has_fallback", default=False)
 """True while a policy is asked whose failure another policy will cover. Its calls wait for no outage."""
 

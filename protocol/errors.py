@@ -6,6 +6,7 @@ ActorsError
 ├── InvalidAction    an action that the environment cannot play
 ├── ModelError       a model call failed
 │   └── ContextOverflow
+├── EpisodeBudgetSpent
 ├── FatalError       no later episode can succeed either, so the run stops
 ├── Shortage         this machine is out of threads, descriptors, processes or disk space
 └── RunStopped       the run ended early; it carries what did finish
@@ -63,6 +64,13 @@ class ContextOverflow(ModelError):
 
     `ChatPolicy` catches it and truncates the episode, with the ending `context_overflow`.
     """
+
+
+class EpisodeBudgetSpent(ActorsError):
+    """A policy's model call was refused for the episode's budget. The episode ends, and is still scored."""
+
+    def __str__(self) -> str:
+        return f"the episode's {self.args[0]} budget is spent"
 
 
 class FatalError(ActorsError):

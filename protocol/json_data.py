@@ -50,8 +50,9 @@ def to_json_data(value: Any, what: str, on_change: Callable[[str], object] | Non
         if len(encoded) > MAX_VALUE_BYTES:
             _check_size(encoded, what)
         data = orjson.loads(encoded)
-        if len(encoded) > 2 * MAX_DEPTH and encoded.count(b"[") + encoded.count(b"{") > MAX_DEPTH:
-            _check_depth(data)
+        may_be_deep = len(encoded) > 2 * MAX_DEPTH and encoded.count(b"[") + encoded.count(b"{") > MAX_DEPTH
+        if may_be_deep and nests_deeper_than(data, MAX_DEPTH):
+            raise TypeError(f"it nests more than {MAX_DEPTH} deep")
         if not is_ordinary or (on_change is not None and b"null" in encoded and not _equal(data, value)):
             for change in dict.fromkeys(_changes(value)):
                 if on_change is not None:
@@ -194,11 +195,12 @@ def _check_size(encoded: bytes, what: str) -> None:
             )
 
 
-def _check_depth(value: Any) -> None:
+def nests_deeper_than(data: Any, depth: int) -> bool:
     # orjson's own depth limit measures a large value far faster than a walk in Python would.
-    for _ in range(_ORJSON_DEPTH - MAX_DEPTH):
-        value = [value]
+    for _ in range(_ORJSON_DEPTH - depth):
+        data = [data]
     try:
-        orjson.dumps(value)
+        orjson.dumps(data)
     except TypeError:
-        raise TypeError(f"it nests more than {MAX_DEPTH} deep") from None
+        return True
+    return False

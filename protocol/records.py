@@ -5,11 +5,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from protocol.chat import Message, ModelCall, TokenChain
+from protocol.traces import Trace
 
 Source = Literal["native", "fallback", "guardrail"]
 Stop = Literal["terminated", "truncated", "invalid", "error", "cancelled"]
 NO_ANSWER = "found no answer"
 """How the built-in scorers' explanations say that a reply held no answer. The summary counts these."""
+NO_CALLS = "the agent finished without one model call through the gateway"
+REFUSED_REQUEST = "an agent's request was refused"
+"""How an agent's notes begin in those two cases. The summary warns of both."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +174,8 @@ class Episode:
     """The episode that this one was forked or rescored from."""
     own_score: dict[str, Any] | None = None
     """In a run with both kinds of scorer, the fields of the `Score` that the group scorer started from."""
+    trace: Trace | None = None
+    """The conversations of an agent, or of a policy that calls models itself. None if there were none."""
 
     @property
     def is_unfinished(self) -> bool:
@@ -183,12 +189,18 @@ class Episode:
         yield from self.calls
 
     def token_sequences(self) -> Iterator[tuple[list[int], ModelCall]]:
-        """Yields the whole prompt's token ids and the call, for each of its own steps' calls that has ids."""
+        """Yields the whole prompt's token ids and the call, for each call of its own play that has ids."""
         chain = TokenChain()
-        for step in self.steps:
-            for call in () if step.inherited else step.calls:
-                if call.prompt_token_ids is not None:
-                    yield chain.whole_prompt(call), call
+        in_steps = (call for step in self.steps if not step.inherited for call in step.calls)
+        for call in (*in_steps, *calls_in_trace(self.calls, self.trace)):
+            if call.prompt_token_ids is not None:
+                yield chain.whole_prompt(call), call
+
+
+def calls_in_trace(calls: Sequence[ModelCall], trace: Trace | None) -> list[ModelCall]:
+    """Given an episode's calls outside any step, these are the ones of a turn that was cut short."""
+    traced = {exchange.call for exchange in trace.exchanges} if trace and calls else ()
+    return [call for call in calls if call.id in traced]
 
 
 def episode_name(task_id: str, sample: int) -> str:

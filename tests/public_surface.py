@@ -12,7 +12,7 @@ import actors
 from actors.cli import COMMANDS, make_app
 from actors.engine.config import RunConfig, RunOptions
 from actors.runs import estimates, pace, summary
-from protocol import chat, records
+from protocol import chat, records, traces
 
 PIN = Path(__file__).with_suffix(".txt")
 # Never imported by name, but handed to users inside public values.
@@ -26,10 +26,12 @@ REACHABLE = (
         records.Failure,
         records.Lineage,
     ),
+    *(traces.Trace, traces.Exchange, traces.Conversation, traces.ProgramRun),
     *(estimates.Estimate, pace.Bottleneck, pace.Meter, pace.Pace, summary.Spend, summary.StageFailures),
 )
 # Users read these and never make them, so their constructors are free to change.
 ONLY_READ = {
+    actors.AgentContext,
     actors.EpisodeStream,
     actors.Turn,
     actors.Summary,
@@ -45,6 +47,8 @@ ALIASES = {"Message", "Policy", "Scorer"}
 # Public in spelling only, because other modules of ours use them.
 INTERNAL = {"add", "check_task", "ignores_tools", "make_executor", "needs_seed", "of_checkpoint", "retriable"}
 INTERNAL |= {"leave_out", "warn", "with_params", "without_tokens"}
+INTERNAL |= {"how_it_ended", "finish_run", "is_policys", "new_positions", "prepare_run", "with_model"}
+INTERNAL |= {"body", "positions"}
 
 
 def signature(name, function):

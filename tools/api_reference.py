@@ -20,11 +20,13 @@ SECTIONS = {
     "Workers",
     "Environments": "Task Env Step Prompt Environment load_environment tool_environment Tool isolated_env "
     "check_environment Finding GitHub",
-    "Policies": "Policy Turn Decision ChatPolicy ScriptedPolicy with_fallback guarded batched",
+    "Policies": "Policy Turn Decision ChatPolicy Agent AgentContext ScriptedPolicy with_fallback "
+    "guarded batched",
     "Models": "ChatModel LocalModel Model record_call image_part Message Reply ToolCall",
     "Scorers": "Scorer Score Matcher Judge Rubric final_answer isolated_scorer",
     "Results": "open_run RunResult Summary Estimate Spend StageFailures Pace Bottleneck Meter",
-    "Records": "Episode StepRecord LiveStep Failure Lineage ModelCall Usage Attempt",
+    "Records": "Episode StepRecord LiveStep Failure Lineage ModelCall Usage Attempt Trace "
+    "Conversation Exchange ProgramRun",
     "Analysis": "compare_runs Comparison rescore_run replay_run Replay fork_episode",
     "Training": "export_run export_targets load_export ExportReport GRPORollouts",
     "Serving": "create_service",
@@ -34,6 +36,7 @@ SECTIONS = {
 NOT_EXPORTED = {
     "protocol.chat": "Attempt ToolCall",
     "protocol.records": "Failure Lineage",
+    "protocol.traces": "Conversation Exchange ProgramRun Trace",
     "actors.runs.estimates": "Estimate",
     "actors.runs.pace": "Bottleneck Meter Pace",
     "actors.runs.summary": "Spend StageFailures",

@@ -51,6 +51,7 @@ class Preview:
     cost: float | None = None
     """Of every episode's first request and reply."""
     cost_is_estimate: bool = False
+    by_agent: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +91,8 @@ async def preview(env: Environment, policy: str | None, model: ModelOptions, opt
     if policy or model != ModelOptions():
         choose_policy(env, policy, model)  # It refuses what a run would.
     asking = replace(capturing, fallback=None, fallback_if_fatal=False)
-    player = _FirstTurnOnly(choose_policy(env, policy, asking)[1] if model.model else None)
+    asks_model = model.model and not model.has_agent  # An agent is not started, as it may have side effects.
+    player = _FirstTurnOnly(choose_policy(env, policy, asking)[1] if asks_model else None)
 
     count = most
     if isinstance(tasks, ValidatedTasks):
@@ -111,7 +113,7 @@ async def preview(env: Environment, policy: str | None, model: ModelOptions, opt
         )
         for episode, captured in zip(result.episodes, player.captured, strict=True)
     ]
-    seen = Preview(first[:SHOWN], count, count and count * samples)
+    seen = Preview(first[:SHOWN], count, count and count * samples, by_agent=model.has_agent)
     captured = [each for each in player.captured if each]
     return _with_cost(seen, captured, options["prices"] or {}) if captured else seen
 
@@ -131,7 +133,9 @@ def print_preview(seen: Preview, *, as_json: bool) -> None:
         echo("The number of episodes is not known in advance; set it with -n")
     else:
         echo(f"{plural(seen.episodes, 'episode')} of {plural(seen.tasks, 'task')}")
-    if seen.input_tokens is None:
+    if seen.by_agent:
+        echo("An agent makes its own requests, so they and their cost cannot be shown; try it with -n 1")
+    elif seen.input_tokens is None:
         echo("Add --model to see the requests and a rough cost")
     else:
         echo(

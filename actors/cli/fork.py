@@ -99,7 +99,9 @@ def fork(
         env = with_scorer(await run_in_thread(scoring.make_scorer), env)
         arguments = fork_arguments(found, at, env, source, options, force=force)
         name, chosen_policy = choose_policy(
-            env, policy or (None if model.model else _source_policy_name(source, env)), model
+            env,
+            policy or (None if model.model or model.has_agent else _source_policy_name(source, env)),
+            model,
         )
         _warn_if_scorers_changed(source, env)
         async with (

@@ -23,7 +23,7 @@ from protocol.errors import ConfigError
 from protocol.json_data import as_text, dumps
 
 MAX_BYTES = 2**20
-_MAY_NAME_CODE = ("env", "policy", "fallback", "scorer")
+_MAY_NAME_CODE = ("env", "policy", "fallback", "scorer", "agent")
 _LOOKALIKES = re.compile("[\u00a0\u2018\u2019\u201c\u201d]")
 _PATH_AND_SUFFIX = re.compile(r"(.*?)((?::[^\W\d][\w.]*)?(?:=[^=/]*)?)", re.DOTALL)
 
@@ -76,6 +76,8 @@ def _fill(flags: Mapping[str, Argument], settings: Mapping[str, Any], path: Path
         elif typed:
             continue
         flag.tokens[:0] = [Token(keyword=key, value=word, source=str(path)) for word in words]
+    if "agent_command" in spellings and not flags["agent_cwd"].tokens:  # Its paths start from the file too.
+        flags["agent_cwd"].tokens.append(Token(keyword="agent_cwd", value=str(folder), source=str(path)))
     if "env" not in spellings:
         raise ConfigError('it names no environment; add a line such as env = "sokoban", above any [table]')
 

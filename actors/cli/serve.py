@@ -8,6 +8,7 @@ from typing import Any
 
 from actors.cli.http_server import listen, make_server, serve_until_signal
 from actors.cli.options import Args, Repeated, parse_scoped_pairs, parse_untyped_pairs
+from actors.cli.options.agent import find_agent
 from actors.cli.options.model import import_policy
 from actors.cli.options.run import BudgetOptions, LimitOptions
 from actors.cli.process import LogLevel, set_up_process
@@ -29,6 +30,8 @@ def serve(
     arg: Args = None,
     allow: Repeated = None,
     policy: Repeated = None,
+    agent: Repeated = None,
+    agent_command: Repeated = None,
     provider: Repeated = None,
     provider_key_env: Repeated = None,
     cors_origin: Repeated = None,
@@ -57,6 +60,10 @@ def serve(
         Values that a request may choose: KEY=A,B or ENV.KEY=1..9, or PROVIDER.model=A,B.
     policy
         A policy of your own to offer, as file.py:name or a plugin's name.
+    agent
+        An agent to offer, as file.py:name or a preset.
+    agent_command
+        A program to offer as an agent, as 'NAME=PROGRAM {prompt}'.
     provider
         A model endpoint to offer: groq, openai, anthropic, or NAME=URL.
     provider_key_env
@@ -89,6 +96,7 @@ def serve(
                     for owner, named in allowed.items()
                 },
                 policies={name_of(reference): _policy(reference) for reference in policy or ()},
+                agents=_agents(agent or [], agent_command or []),
                 providers=_providers(provider or [], provider_key_env or []),
                 keys=[made_key] if made_key else None,
                 runs=runs,
@@ -121,6 +129,21 @@ def _policy(reference: str) -> Policy:
             "an environment's own policies are always offered; --policy takes file.py:name or a plugin's name"
         )
     return import_policy(code)
+
+
+def _agents(references: list[str], commands: list[str]) -> dict[str, Any]:
+    from actors.service.catalogue import name_of
+
+    agents = {name_of(reference): find_agent(reference) for reference in references}
+    for name, _, command in (each.partition("=") for each in commands):
+        if not re.fullmatch(r"[\w-]+", name) or not command:
+            raise ConfigError(
+                "--agent-command takes a name for requests to use, as in 'mine=my-agent {prompt}'"
+            )
+        agents[name.casefold()] = command
+    if len(agents) < len(references) + len(commands):
+        raise ConfigError("two agents have the same name; give each its own")
+    return agents
 
 
 def _providers(providers: list[str], keys: list[str]) -> dict[str, dict[str, Any]]:

@@ -1,10 +1,11 @@
 """Formatting an episode as a readable transcript."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from actors.cli.image_names import image_line, with_image_names
+from actors.runs.conversations import shown_conversations
 from actors.runs.summary import plural
 from protocol.chat import Message, images_in, is_messages, is_text_part, text_of
 from protocol.json_data import as_text
@@ -29,20 +30,40 @@ def transcript(episode: Episode) -> Iterator[str]:
     steps = episode.steps
     if not steps or steps[0].prompt is None:
         yield from _value("start", episode.initial)
+    yield from _trace(episode)
+    traced = {exchange.call for exchange in episode.trace.exchanges} if episode.trace else set()
     for number, step in enumerate(steps, 1):
         marks = ["inherited"] * step.inherited + [step.source] * (step.source != "native")
         yield f"\nStep {number}" + (f" ({', '.join(marks)})" if marks else "")
-        yield from _step(step, shown_next=number < len(steps) and steps[number].prompt is not None)
+        yield from _step(
+            step, shown_next=number < len(steps) and steps[number].prompt is not None, traced=traced
+        )
     yield ""
     yield from _outcome(episode)
     kinds = ("native", "fallback", "guardrail", "invalid")
     yield from _labelled("steps", ", ".join(f"{counts[kind]:,} {kind}" for kind in kinds))
 
 
-def _step(step: StepRecord, *, shown_next: bool) -> Iterator[str]:
+def _trace(episode: Episode) -> Iterator[str]:
+    for conversation in shown_conversations(episode):
+        yield f"\n{conversation.title}"
+        yield from _value("tools", ", ".join(conversation.tools) or None)
+        for part, reasoning in zip(conversation.parts, conversation.reasoning, strict=True):
+            yield from _value("reasoning", reasoning)
+            if isinstance(part, int):
+                yield from _labelled("...", f"{plural(part, 'message')} as above")
+            else:
+                yield from _value("message", part)
+    for program in episode.trace.programs if episode.trace else ():
+        yield f"\nIn step {program.step}, the program {program.how_it_ended}"
+        yield from _value("stdout", program.stdout or None)
+        yield from _value("stderr", program.stderr or None)
+
+
+def _step(step: StepRecord, *, shown_next: bool, traced: Container[int | None]) -> Iterator[str]:
     yield from _value("prompt", step.prompt)
     for call in step.calls:
-        yield from _value("reasoning", call.reasoning)
+        yield from _value("reasoning", None if call.id in traced else call.reasoning)
     yield from _value("reply", step.reply)
     if step.parsed not in (step.action, step.proposed):
         yield from _value("parsed", step.parsed)

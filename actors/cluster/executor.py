@@ -282,7 +282,7 @@ class WorkerExecutor:
         run = self._run
         self._loads[worker] = load
         run.busiest_workers_cpu = max(run.busiest_workers_cpu, load.cpu_seconds)
-        for name in SHARED_STAGES:
+        for name in self._run.meters.keys() & SHARED_STAGES:
             parts = [each.meters[name] for each in self._loads.values()]
             run.meters[name] = total = Meter(max(1, sum(part.limit for part in parts)))
             for part in parts:

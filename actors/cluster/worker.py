@@ -38,7 +38,7 @@ from protocol.errors import explain
 from protocol.json_data import dumps
 from protocol.records import Episode, LiveStep
 
-SHARED_STAGES = ("env", "policy", "scorer")
+SHARED_STAGES = ("env", "policy", "scorer", "programs")
 _REPORT_SECONDS = 0.25
 
 
@@ -173,6 +173,6 @@ class _Worker:
             self._report()
 
     def _report(self) -> None:
-        meters = {name: replace(self._run.meters[name]) for name in SHARED_STAGES}
+        meters = {name: replace(meter) for name, meter in self._run.meters.items() if name in SHARED_STAGES}
         cpu_seconds, outages = time.process_time() - self._cpu_before, self._run.outages
         self._messages.send(Load(meters, cpu_seconds, set(outages.working_models), outages.describe()))

@@ -92,10 +92,15 @@ class Stage:
         """Ends the call's deadline and releases its slot."""
         if self._calls.pop(scope, None) is None:
             self._extended_calls.pop(scope, None)
-        if self._is_lent.pop(id(context), False):
-            self.slots.take_back()
         meter.busy += perf_counter() - began
-        self.slots.release(meter)
+        self.release_slot(context, meter)
+
+    def release_slot(self, context: EpisodeContext, meter: Meter) -> None:
+        """Releases the episode's slot if it still holds one. Its call may go on, under the same deadline."""
+        if (is_lent := self._is_lent.pop(id(context), None)) is not None:
+            if is_lent:
+                self.slots.take_back()
+            self.slots.release(meter)
 
     def lend_slot(self, context: EpisodeContext) -> None:
         if self._is_lent.get(id(context)) is False:

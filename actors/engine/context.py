@@ -19,6 +19,7 @@ from actors.engine.scorer import ScorerActor
 from actors.engine.semaphore import FairSemaphore
 from actors.hooks.loop import Loop, task_cancel_detector
 from actors.hooks.threads import ThreadPool
+from actors.hooks.wrapper import runs_program
 from actors.runs.pace import Meter
 from protocol.context import EpisodeContext, RuntimeResources
 from protocol.errors import Shortage, explain
@@ -40,6 +41,7 @@ class RuntimeContext:
         self.is_loop_ending = task_cancel_detector()
         """Whether the event loop is cancelling all its tasks, as `asyncio.run` does when it ends."""
         self.episode_slots = FairSemaphore(limits.episodes, reserve_after=0)
+        self.program_slots = FairSemaphore(limits.programs, reserve_after=0)
         self.env_stage = Stage("env", limits.env, limits.env_timeout, task_group)
         self.policy_stage = Stage("policy", limits.policy, limits.policy_timeout, task_group)
         self.scorer_stage = Stage("scorer", limits.scorer, limits.scorer_timeout, task_group)
@@ -88,6 +90,8 @@ class RunContext:
         self.runtime = runtime
         self.stop = stop
         self.meters = meters = new_meters(config.limits)
+        if runs_program(config.policy):
+            meters["programs"] = Meter(config.limits.programs)
         self.busiest_workers_cpu = 0.0
         counts_spend = any(each.tokens or each.cost for each in (config.budget, config.episode_budget))
         self.budget = (

@@ -44,14 +44,12 @@ async def report_stalls(run: RunContext, even_if_idle: bool = True) -> None:
 def _waits(run: RunContext) -> Iterator[str]:
     for stage in (run.runtime.env_stage, run.runtime.policy_stage, run.runtime.scorer_stage):
         meter = run.meters[stage.name]
-        if meter.active or meter.queued:
-            ours = [
-                f"{context.episode} for {age:.0f} s"
-                for context, age in stage.calls()
-                if context.run == run.id
-            ]
+        ours = [
+            f"{context.episode} for {age:.0f} s" for context, age in stage.calls() if context.run == run.id
+        ]
+        if ours or meter.active or meter.queued:  # An agent is in a call, and may hold no slot.
             oldest = f" (longest: {', '.join(ours[:_NAMED_CALLS])})" if ours else ""
-            yield f"{stage.name}: {meter.active} in calls{oldest}, {meter.queued} queued"
+            yield f"{stage.name}: {max(meter.active, len(ours))} in calls{oldest}, {meter.queued} queued"
     if (recorder := run.meters["recorder"]).active:
         yield f"recorder: a write has not returned, {recorder.queued} queued"
     if unread := run.meters["caller"].queued:

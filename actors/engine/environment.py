@@ -4,6 +4,7 @@ import functools
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, contextmanager, nullcontext
+from time import perf_counter
 from typing import Any
 
 import anyio
@@ -18,7 +19,7 @@ from actors.engine.tasks import IndexedTask
 from actors.hooks.calling import failure_of, is_retriable
 from actors.hooks.shortages import as_shortage, wait_for_shortage
 from actors.hooks.wrapper import HasLimitedCapacity
-from protocol.errors import InvalidAction, explain
+from protocol.errors import FatalError, InvalidAction, explain
 from protocol.interfaces import EnvFactory
 from protocol.logs import log
 from protocol.messages import Decide
@@ -71,6 +72,18 @@ class EnvironmentActor:
 
     async def _try_once(self) -> Exception | None:
         """Plays the episode in a new environment. Returns the error that failed it, if one did."""
+        if (meter := self._run.meters.get("programs")) is None:
+            return await self._with_env_capacity()
+        # Before the environment is opened, so that the wait uses none of the episode's time.
+        await self._run.runtime.program_slots.acquire(meter)
+        began = perf_counter()
+        try:
+            return await self._with_env_capacity()
+        finally:
+            meter.busy += perf_counter() - began
+            self._run.runtime.program_slots.release(meter)
+
+    async def _with_env_capacity(self) -> Exception | None:
         factory, meter = self._run.config.env.factory, self._run.meters["env"]
         if not self._run.config.env_has_limited_capacity:
             return await self._open_play_and_close(factory)
@@ -94,6 +107,9 @@ class EnvironmentActor:
         finally:
             if env.close_error:
                 self._context.notes.append(f"the environment did not close: {env.close_error}")
+            while self._context.after_play:
+                with anyio.move_on_after(runtime.limits.close_timeout, shield=True):
+                    await self._context.after_play.pop()()
         return runtime.env_stage.timed_out() if isinstance(error, OpeningTimedOut) else error
 
     async def _open_and_play(self, env: EnvHandle, factory: EnvFactory, opening: anyio.CancelScope) -> None:
@@ -122,7 +138,13 @@ class EnvironmentActor:
         """The episode loop: ask the policy, step the environment, and repeat until the episode ends."""
         builder = self._builder
         while not builder.has_ended():
-            decision = await self._run.policy_channel.ask(Decide(self._context, builder.next_turn()))
+            try:
+                decision = await self._run.policy_channel.ask(Decide(self._context, builder.next_turn()))
+            except Exception as error:
+                # A policy may wrap the refusal in an error of its own.
+                if self._context.refused_for and not isinstance(error, FatalError):
+                    continue
+                raise
             builder.add_decision(decision)
             if decision.stop is None and decision.invalid is None:
                 try:

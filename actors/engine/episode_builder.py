@@ -4,7 +4,6 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from actors.engine.budgets import BudgetUsage
 from actors.engine.context import RunContext
 from actors.engine.model_calls import RunEpisodeContext
 from actors.engine.tasks import IndexedTask, derive_seed
@@ -13,7 +12,7 @@ from actors.hooks.validation import as_step_record, recordable
 from protocol.chat import TokenChain
 from protocol.interfaces import Decision, PolicyState, Turn
 from protocol.json_data import copy_json, safe_text
-from protocol.records import Episode, Failure, Lineage, LiveStep, StepRecord, Task, stop_for
+from protocol.records import Episode, Failure, Lineage, LiveStep, StepRecord, Task, calls_in_trace, stop_for
 
 
 class EpisodeBuilder:
@@ -44,16 +43,19 @@ class EpisodeBuilder:
         self._state = PolicyState(
             task.id, self._sample, seed, config.env.prompt, copy_json(self.initial), target
         )
-        self._invalid_in_a_row, self._token_chain, self._spent = 0, TokenChain(), BudgetUsage()
+        self._invalid_in_a_row, self._token_chain = 0, TokenChain()
         self._report(None)
 
     def has_ended(self) -> bool:
         """Whether play is over. This is where the turn limit and the episode's budget end it."""
-        if self.ending is None:
+        context = self._context
+        if context.refused_for:  # The policy's turn was cut short, even if it then gave an action.
+            self.ending = f"{context.refused_for}_budget"
+        elif self.ending is None:
             config = self._run.config
             if len(self._steps) >= config.max_turns:
                 self.ending = "max_turns"
-            elif self._run.budget is not None and (part := self._spent.exhausts(config.episode_budget)):
+            elif self._run.budget is not None and (part := context.spent.exhausts(config.episode_budget)):
                 self.ending = f"{part}_budget"
         return self.ending is not None
 
@@ -68,6 +70,8 @@ class EpisodeBuilder:
             self._context.notes += decision.notes
             self.ending = decision.stop
             return
+        if self._context.trace is not None and self._context.trace.says_no_more_than(decision):
+            self._context.trace = None
         self._decision, self._decided = decision, time.time()
         self._action = recordable(decision.action, "the action")  # Now, as `step` may change the object.
         if decision.invalid is not None:
@@ -106,6 +110,11 @@ class EpisodeBuilder:
 
     def build(self, lineage: Lineage | None) -> Episode:
         """The record so far. An episode that has neither ended nor failed counts as cancelled."""
+        calls = self._context.take_extra_calls()
+        trace = self._context.trace.trace if self._context.trace else None
+        self._context.trace = None  # A hook that could not be cancelled may yet add to it.
+        if cut_short := {call.id: self._token_chain.shortened(call) for call in calls_in_trace(calls, trace)}:
+            calls = [cut_short.get(call.id, call) for call in calls]
         return Episode(
             task_index=self._task.index,
             sample=self._sample,
@@ -120,8 +129,9 @@ class EpisodeBuilder:
             task=self._task.recorded if self._run.config.samples == 1 else copy_task(self._task.recorded),
             initial=self.initial,
             steps=self._steps,
-            calls=self._context.take_extra_calls(),
+            calls=calls,
             lineage=lineage,
+            trace=trace,
         )
 
     def _add_invalid_step(self) -> None:
@@ -138,8 +148,6 @@ class EpisodeBuilder:
         if len(self._steps) > self._most_steps:
             self._most_steps += 1
             self._run.outages.progress += 1
-        if self._run.budget is not None:
-            self._spent.add(calls)
         self._report(step)
         return step
 

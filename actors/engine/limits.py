@@ -26,11 +26,13 @@ class Limits:
     episodes: int = 256
     """Episodes in play at once."""
     policy: int = 64
-    """Policy calls at once."""
+    """Policy calls at once. An `Agent` counts once for each model call that it has under way."""
     env: int = 32
     """Environment constructions, resets and steps at once."""
     scorer: int = 16
     """Scorer calls at once."""
+    programs: int = 32
+    """Episodes in play at once whose `Agent` is a program. Each program may take hundreds of megabytes."""
 
     policy_timeout: float = 1800.0
     """For one call of the policy, its model's retries included."""
@@ -49,7 +51,7 @@ class Limits:
     """An `async def` hook that blocks the loop for so many seconds is named in the log and the record."""
 
     def __post_init__(self) -> None:
-        for name in ("episodes", "policy", "env", "scorer"):
+        for name in ("episodes", "policy", "env", "scorer", "programs"):
             require_count(f"Limits.{name}", getattr(self, name), least=1)
         for name in (part.name for part in fields(self) if part.type is float):
             seconds = getattr(self, name)

@@ -1,15 +1,18 @@
 """The one path of every model call in a run: replay it from the journal, or budget, make and journal it."""
 
 import functools
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import anyio
 
+from actors.engine.agent_slots import AgentSlots
+from actors.engine.budgets import BudgetUsage
 from actors.engine.context import RunContext
 from actors.engine.outages import PausableClock
+from actors.engine.trace_builder import TraceBuilder
 from actors.hooks.copies import copy_call
 from actors.hooks.loop import Loop
 from actors.hooks.remote import RemoteContext
@@ -18,9 +21,10 @@ from actors.hooks.threads import caller_has_left
 from actors.runs.journal import EpisodeJournal, calls_not_in
 from actors.runs.prices import set_cost
 from protocol.chat import ModelCall, Reply
-from protocol.context import EpisodeContext, SendRequest, Trouble
-from protocol.errors import ActorsError
+from protocol.context import EpisodeContext, Exchanged, SendRequest, Trouble
+from protocol.errors import ActorsError, EpisodeBudgetSpent
 from protocol.records import Episode
+from protocol.traces import ProgramRun
 
 SCORING = 2**40
 GROUP_SCORING = SCORING + 1
@@ -62,6 +66,12 @@ class RunEpisodeContext(EpisodeContext):
         """Calls that belong to no step."""
         self.has_replayed = journal is not None and bool(journal.lines)
         """Whether the journal may hold calls that the episode's steps do not."""
+        self.spent = BudgetUsage()
+        """In this try, replayed calls included. It is counted only if the run has a budget."""
+        self.refused_for: str | None = None
+        """The part of the episode's budget for which a call was refused, if one was."""
+        self.trace: TraceBuilder | None = None
+        self._agent_slots: AgentSlots | None = None
         self._run = run
         self._open: dict[int, _OpenCall] = {}
         self._asked: dict[int, int] = {}
@@ -85,10 +95,11 @@ class RunEpisodeContext(EpisodeContext):
             self._asked[digest] = occurrence + 1
             if (replayed := self.journal.lookup(self.turn, digest, occurrence)) is not None:
                 self.calls.append(copy_call(replayed.call))
+                self.spent.add([replayed.call])
                 return replayed
         if self._run.budget is not None:
             self._run.budget.require_price(call)
-        record = ModelCall(call.model, "probe" if is_probe else self.stage, id=call.id)
+        record = ModelCall(call.model, "probe" if is_probe else self.stage, id=call.id, role=call.role)
         (self.extra_calls if is_probe else self.calls).append(record)
         self._open[call.id] = _OpenCall(record, self.turn, digest, occurrence)
         return None
@@ -99,13 +110,15 @@ class RunEpisodeContext(EpisodeContext):
             await run.until_journalled()
         while run.disk_shortage is not None:  # A reply that could not be journalled might be paid for twice.
             await wait_for_shortage(self, run.disk_shortage, tries := tries + 1)
-        if run.budget is not None and not await run.budget.begin_request():
-            return False
+        if run.budget is not None:
+            self._require_episode_budget()
+            if not await run.budget.begin_request():
+                return False
         if (call := self._open.get(call_id)) is None:
             self._end_request()
             return False
         call.is_in_flight = call.was_sent = True
-        run.runtime.take_back_slot(self)
+        self._take_back_slot()
         if call_id in self._held_up and not run.outages.is_down(call.record.model):
             self._set_held_up(call_id, False)
         call.sent_at = tuple([clock.now() for clock in self._clocks])
@@ -128,6 +141,7 @@ class RunEpisodeContext(EpisodeContext):
         set_cost(call, run.config.prices)
         if run.budget is not None:
             run.budget.charge(call, is_answered=reply is not None)
+            self.spent.add([] if record.stage == "probe" else [call])
         if reply is not None:
             run.outages.model_answered(call.model)
             self._journal(opened, reply)
@@ -138,7 +152,7 @@ class RunEpisodeContext(EpisodeContext):
             self._forget(record)
         if self._waits:
             self.end_wait(call.id)
-        run.runtime.take_back_slot(self)
+        self._take_back_slot()
         if opened.is_in_flight:
             self._end_request()
 
@@ -162,7 +176,30 @@ class RunEpisodeContext(EpisodeContext):
         if (trouble := self._waits.pop(waiter, None)) is not None:
             self._run.outages.end((id(self), waiter), trouble.subject)
             self._set_held_up(waiter, False)
-            self._run.runtime.take_back_slot(self)
+            self._take_back_slot()
+
+    def add_exchange(self, exchanged: Exchanged) -> None:
+        if self.stage == "policy" and not (self.shares_calls or self._is_closed):
+            self.trace = self.trace or TraceBuilder()
+            self.trace.add(self.turn, exchanged)
+
+    def add_program_run(self, exit_status: int | None, stdout: str, stderr: str) -> None:
+        self.trace = self.trace or TraceBuilder()
+        self.trace.trace.programs.append(ProgramRun(self.turn, exit_status, stdout, stderr))
+
+    def release_policy_slot(self) -> None:
+        stage, meter = self._run.runtime.policy_stage, self._run.meters["policy"]
+        stage.release_slot(self, meter)
+        self._agent_slots = self._agent_slots or AgentSlots(stage.slots, meter, self._update_clocks)
+
+    @asynccontextmanager
+    async def model_slot(self) -> AsyncIterator[None]:
+        assert self._agent_slots is not None
+        await self._agent_slots.acquire()
+        try:
+            yield
+        finally:
+            self._agent_slots.release()
 
     def paused_seconds(self) -> float:
         return self._clocks[0].lost()
@@ -192,6 +229,7 @@ class RunEpisodeContext(EpisodeContext):
         calls = dropped_steps_calls + self.take_calls()
         self.extra_calls += (call.without_tokens() for call in calls if call.journal is None)
         self.turn, self._asked = turn, {}
+        self.spent, self.refused_for, self.trace = BudgetUsage(), None, None
         if self.journal is not None:
             self.has_replayed = True
             self.journal.rewind(turn)
@@ -237,6 +275,19 @@ class RunEpisodeContext(EpisodeContext):
     def _lend_slot_if_idle(self) -> None:
         if not any(call.is_in_flight for call in self._open.values()):
             self._run.runtime.lend_slot(self)
+            if self._agent_slots is not None:
+                self._agent_slots.lend()
+
+    def _take_back_slot(self) -> None:
+        self._run.runtime.take_back_slot(self)
+        if self._agent_slots is not None:
+            self._agent_slots.take_back()
+
+    def _require_episode_budget(self) -> None:
+        if self.stage == "policy" and not self.shares_calls:
+            self.refused_for = self.spent.exhausts(self._run.config.episode_budget)
+            if self.refused_for:
+                raise EpisodeBudgetSpent(self.refused_for)
 
     def _end_request(self) -> None:
         if self._run.budget is not None:
@@ -244,7 +295,13 @@ class RunEpisodeContext(EpisodeContext):
 
     def _set_held_up(self, waiter: int, is_held_up: bool) -> None:
         (self._held_up.add if is_held_up else self._held_up.discard)(waiter)
-        for clock in self._clocks:
+        self._update_clocks()
+
+    def _update_clocks(self) -> None:
+        """As for any policy, a wait for a slot counts against the time budget, and not the deadline."""
+        deadline_clock, *others = self._clocks
+        deadline_clock.set_paused(bool(self._held_up or (self._agent_slots and self._agent_slots.is_stalled)))
+        for clock in others:
             clock.set_paused(bool(self._held_up))
 
     def _abort_open_calls(self) -> None:

@@ -182,7 +182,7 @@ class Runtime:
         finally:
             self._runs.remove(run)
             for name, meter in run.context.meters.items():
-                self._past_load[name].add(replace(meter, active=0, queued=0))
+                self._past_load.setdefault(name, Meter(meter.limit)).add(replace(meter, active=0, queued=0))
 
     async def run(
         self,
@@ -220,7 +220,7 @@ class Runtime:
         total = {name: replace(meter) for name, meter in self._past_load.items()}
         for run in self._runs:
             for name, meter in run.context.meters.items():
-                total[name].add(meter)
+                total.setdefault(name, Meter(meter.limit)).add(meter)
         return total
 
     async def _serve(self, started: anyio.Event) -> None:

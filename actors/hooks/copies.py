@@ -5,6 +5,7 @@ from dataclasses import replace
 from protocol.chat import Attempt, ModelCall, Usage
 from protocol.json_data import copy_json
 from protocol.records import Episode, StepRecord, Task
+from protocol.traces import Trace
 
 
 def copy_call(call: ModelCall) -> ModelCall:
@@ -49,6 +50,11 @@ def copy_task(task: Task) -> Task:
     return Task(task.id, copy_json(task.input), copy_json(task.target), copy_json(task.metadata), task.seed)
 
 
+def copy_trace(trace: Trace) -> Trace:
+    exchanges = [replace(exchange, prompt=list(exchange.prompt)) for exchange in trace.exchanges]
+    return Trace(copy_json(trace.messages), copy_json(trace.tools), exchanges, list(trace.programs))
+
+
 def copy_episode(episode: Episode) -> Episode:
     return replace(
         episode,
@@ -60,4 +66,5 @@ def copy_episode(episode: Episode) -> Episode:
         steps=[copy_step(step) for step in episode.steps],
         calls=[copy_call(call) for call in episode.calls],
         own_score=copy_json(episode.own_score),
+        trace=episode.trace and copy_trace(episode.trace),
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from protocol.chat import ModelCall, Reply
-from protocol.context import EpisodeContext, Trouble
+from protocol.context import EpisodeContext, Exchanged, Trouble
 
 
 @dataclass(slots=True, kw_only=True)
@@ -37,6 +37,9 @@ class RemoteContext(EpisodeContext):
 
     def end_wait(self, waiter: int) -> None:
         self.invoke("end_wait", waiter)
+
+    def add_exchange(self, exchanged: Exchanged) -> None:
+        self.invoke("add_exchange", exchanged)
 
     def add_note(self, note: str) -> None:
         self.invoke("add_note", note)

@@ -80,6 +80,11 @@ def is_oracle(policy: object) -> bool:
     return getattr(policy, "oracle", False) is True
 
 
+def runs_program(policy: object) -> bool:
+    """Whether the policy, or one inside it, is an agent that starts a program."""
+    return any(getattr(hook, "runs_program", False) is True for hook in _walk(policy))
+
+
 async def prepare_hooks(hooks: Sequence[object], resources: RuntimeResources, exits: AsyncExitStack) -> None:
     """Prepares each hook, and the hooks inside it, for a run. Closing `exits` finishes them."""
     for hook in (inner for outer in hooks for inner in _walk(outer)):

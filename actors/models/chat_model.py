@@ -3,7 +3,7 @@
 import copy
 import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -13,8 +13,9 @@ from actors.hooks.threads import run_in_thread
 from actors.models.client_settings import ClientSettings
 from actors.models.dialects import DIALECTS, Api
 from actors.models.dialects.responses import CHAT_ONLY
-from actors.models.endpoint import Endpoint
+from actors.models.endpoint import LONG_KEY, Endpoint
 from actors.models.rate_limits import RateLimits
+from actors.models.relaying import Relayed, body_with_settings, with_settings
 from actors.models.thinking import may_be_claude, would_stop_thinking
 from protocol.chat import Message, ModelCall, Reply
 from protocol.context import RuntimeResources, WorkerShare, call_model, current_episode, reachable_episode
@@ -157,19 +158,18 @@ class ChatModel:
             ContextOverflow: The messages do not fit the model's context window.
             ModelError: The request failed, and retries did not help.
         """
-        request = self._request(messages, params)
-        return await call_model(
-            self._model, request, partial(self._send, request), self._endpoints[0].provider
-        )
+        return await _call(self, self._request(messages, params))
 
     def _request(self, messages: Sequence[Message], params: Mapping[str, Any]) -> dict[str, Any]:
         return {"model": self._model, "messages": messages, **self._params, **params}
 
     def _client_for(self, request: dict[str, Any]) -> "_LazyClient":
         """Unless the user chose the API, what only chat completions can do goes there."""
-        if self._chat_client is self._client or all(request.get(name) is None for name in CHAT_ONLY):
+        if self._chat_client is self._client:
             return self._client
-        return self._chat_client
+        if isinstance(request, Relayed) and request.untranslated:
+            return self._chat_client if request.untranslated == "chat" else self._client
+        return self._client if all(request.get(name) is None for name in CHAT_ONLY) else self._chat_client
 
     async def _send(self, request: dict[str, Any], call: ModelCall) -> Reply:
         lazy = self._client_for(request)
@@ -207,6 +207,46 @@ def preview(
     request = model._request(messages, params)
     call = ModelCall(model._model, provider=model._endpoints[0].provider)
     return call, model._client_for(request).settings.new_writer().write(request, call).body
+
+
+def speaks(model: ChatModel, api: Api) -> bool:
+    """Whether a request in the form of `api` can go to the model untranslated."""
+    is_chat_only = any(model._params.get(name) is not None for name in CHAT_ONLY)
+    usual = model._chat_client if is_chat_only else model._client
+    return api in (usual.settings.endpoints[0].api, model._chat_client.settings.endpoints[0].api)
+
+
+async def relay(model: ChatModel, messages: Sequence[Message], params: Mapping[str, Any]) -> Reply:
+    """`complete` for an agent's translated request. The model's own settings replace the agent's."""
+    request = Relayed(with_settings(params, model._params), model=model._model, messages=messages)
+    return await _call(model, request)
+
+
+async def relay_untranslated(
+    model: ChatModel, api: Api, body: Mapping[str, Any], headers: Mapping[str, str]
+) -> Reply:
+    """The same for a request in an API that the model `speaks`. The reply has the server's `body`."""
+    body = {name: value for name, value in body.items() if name not in ("stream", "stream_options")}
+    body["model"] = model._model
+    request = Relayed(with_settings(body, model._params))
+    request.untranslated, request.headers = api, headers
+    if api != "chat":
+        request.body = body_with_settings(body, api, model._params)
+    return await _call(model, request)
+
+
+def _call(model: ChatModel, request: dict[str, Any]) -> Awaitable[Reply]:
+    return call_model(model._model, request, partial(model._send, request), model._endpoints[0].provider)
+
+
+def served_name(model: ChatModel) -> str:
+    """The model's name without its preset."""
+    return model._model
+
+
+def secrets_of(model: ChatModel) -> set[str]:
+    """The model's credentials, as far as they are too long to be ordinary words."""
+    return {key for endpoint in model._endpoints for key in endpoint.secrets() if len(key) >= LONG_KEY}
 
 
 def request_url(model: ChatModel) -> str:

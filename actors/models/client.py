@@ -12,7 +12,7 @@ from anyio import Event, sleep
 
 from actors.hooks.shortages import wait_for_shortage
 from actors.models.client_settings import ClientSettings
-from actors.models.endpoint import Endpoint
+from actors.models.endpoint import LONG_KEY, Endpoint
 from actors.models.failures import RequestFailure, diagnose, error_in, requested_wait
 from actors.models.health import Health
 from actors.models.limiter import EndpointLimiter
@@ -48,7 +48,6 @@ from protocol.logs import log
 
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 8.0
-_LONG_KEY = 16  # A shorter key, such as "EMPTY", could be an ordinary word of a reply.
 _NEVER_ANSWERED = "it has not answered in this run, so check that the server is running, and check --base-url"
 _CHECK_MESSAGES = [{"role": "user", "content": "Say OK."}]
 _CHECK_TOKENS = 16
@@ -98,7 +97,7 @@ class Client:
         self._writer = settings.new_writer()
         self._litellm = LiteLLM(timeout) if self._provider == "litellm" else None
         secrets = {key for endpoint in endpoints for key in endpoint.secrets()}
-        self._long_keys = [key.encode() for key in secrets if len(key) >= _LONG_KEY]
+        self._long_keys = [key.encode() for key in secrets if len(key) >= LONG_KEY]
         self._has_connected = False
         self._health = Health()
         could_be_llama_cpp = self._provider is None and all(
@@ -263,9 +262,9 @@ class Client:
                 response = await self._litellm.post(replica.endpoint, body)
             elif "stream" in written.body:
                 stream = ReplyStream(self._writer.dialect.new_assembler())
-                response = await transport.post(replica.route, body, stream)
+                response = await transport.post(replica.route, body, stream, written.headers)
             else:
-                response = await transport.post(replica.route, body)
+                response = await transport.post(replica.route, body, None, written.headers)
             self._has_connected, status = True, response.status
             outcome = self._read(replica.endpoint, response, written, call)
             if stream is not None and isinstance(outcome, Reply):
@@ -313,6 +312,8 @@ class Client:
         failure = diagnose(response.status, response.headers, error, self._writer.names_in(written))
         if failure.kind in ("drop", "drop_field", "reply_limit"):
             failure = self._writer.learn(failure, written)
+        if self._writer.is_agents_setting(failure.setting, written.relayed):
+            failure = replace(failure, kind="fail")  # The agent may know another way to ask.
         message = endpoint.scrub(failure.message)
         if failure.kind == "generation":  # The model's own mistake. Sampling again would inflate its score.
             problem = None if failure.detail else f"the server could not parse the model's output ({message})"

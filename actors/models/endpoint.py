@@ -10,6 +10,8 @@ from actors.models.dialects import DIALECTS, Api
 from protocol.errors import ConfigError
 from protocol.redaction import may_be_secret
 
+LONG_KEY = 16  # A shorter key, such as "EMPTY", could be an ordinary word of a reply.
+
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
 _KEY_FRAGMENT = 6

@@ -125,6 +125,8 @@ class RequestFailure:
     timed_out: bool = False
     endpoint: str = ""
     """The base URL that the request went to."""
+    setting: str = ""
+    """The parameter that a `fatal` failure blames, if it blames one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,7 +202,7 @@ def diagnose(status: int, headers: Mapping[str, str], error: dict[str, Any], sen
     if status in (408, 409, 429, 498) or status >= 500:
         return RequestFailure("fail", message) if should_retry == "false" else _transient(status, message)
     if name := _faulty_setting(said, param, sent):
-        return RequestFailure("fatal", message, f"change `{name}`")
+        return RequestFailure("fatal", message, f"change `{name}`", setting=name)
     return RequestFailure("fail", message)
 
 

@@ -99,12 +99,21 @@ class Transport:
         pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE, socket_factory=_new_socket)
         self._session = aiohttp.ClientSession(connector=pool, cookie_jar=aiohttp.DummyCookieJar())
 
-    async def post(self, route: Route, body: bytes, stream: ReplyStream | None = None) -> Response:
+    async def post(
+        self,
+        route: Route,
+        body: bytes,
+        stream: ReplyStream | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Response:
         """Cancelling this closes the request's socket, which tells the server to stop generating.
 
         With `stream`, a reply that comes as events is returned as the body that they add up to.
+        The route's own headers replace any of `headers`.
         """
-        options = route.options if stream is None else route.stream_options
+        options: dict[str, Any] = route.options if stream is None else route.stream_options
+        if headers:
+            options = options | {"headers": {**headers, **options["headers"]}}
         try:
             async with self._session.post(route.url, data=body, **options) as response:
                 if stream and response.status == 200 and response.content_type == "text/event-stream":

@@ -5,6 +5,7 @@ from typing import Any
 
 from actors.hooks.wrapper import InnerPolicy, Wrapper, describe
 from actors.models.batcher import BATCH_SIZE, BATCH_WAIT, Batcher
+from protocol.context import current_episode
 from protocol.interfaces import Policy, Turn
 
 
@@ -39,4 +40,6 @@ class Batched(Wrapper):
         self.settings = {"policy": describe(decide)}
 
     async def __call__(self, turn: Turn) -> Any:
+        if (context := current_episode.get()) is not None:
+            context.shares_calls = True
         return await self._batcher.submit(turn)

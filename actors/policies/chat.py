@@ -18,6 +18,7 @@ from actors.policies.conversation import (
 )
 from actors.policies.parsing import parsed_object, read_action
 from protocol.chat import PROVIDER_FIELDS, Message, Reply, as_content, is_messages, without_provider_fields
+from protocol.context import Caller, current_caller
 from protocol.errors import ConfigError, ContextOverflow, ContractError, InvalidAction
 from protocol.interfaces import Decision, Model, Prompt, Turn, action_json_schema
 from protocol.json_data import as_text
@@ -180,11 +181,13 @@ class ChatPolicy:
                 params[name] = [*params[name], *chosen] if name == "tools" else chosen
         if not self._knows_provider_fields:  # It would not know to keep them from another provider.
             messages = [without_provider_fields(message) for message in messages]
-        token = history_grows.set(may_go_on and self._history is None)
+        growth = history_grows.set(may_go_on and self._history is None)
+        caller = current_caller.set(Caller(messages))
         try:
             reply = await self._model.complete(messages, **params)
         finally:
-            history_grows.reset(token)
+            current_caller.reset(caller)
+            history_grows.reset(growth)
         if not hasattr(reply, "call"):
             raise ContractError(f"the model's complete() returned {reply!r:.80}; return record_call's Reply")
         if PROVIDER_FIELDS in reply.message:  # Only a ChatModel gives those, so this model wraps one.

@@ -5,7 +5,7 @@ from dataclasses import replace
 from actors.hooks.wrapper import InnerPolicy, Wrapper, describe
 from actors.models.local import ModelNotLoaded
 from protocol.context import has_fallback
-from protocol.errors import ConfigError, FatalError, explain
+from protocol.errors import ConfigError, EpisodeBudgetSpent, FatalError, explain
 from protocol.interfaces import Decision, Policy, Turn
 
 
@@ -42,7 +42,8 @@ class Fallback(Wrapper):
         try:
             first = await self._policy.decide(turn)
         except Exception as error:
-            if isinstance(error, FatalError | ConfigError) and not isinstance(error, self._covers):
+            is_final = isinstance(error, FatalError | ConfigError | EpisodeBudgetSpent)
+            if is_final and not isinstance(error, self._covers):
                 raise
             first = Decision(invalid=f"{explain(error):.500}")
         finally:

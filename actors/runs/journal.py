@@ -76,7 +76,8 @@ class EpisodeJournal:
 
     def append(self, turn: int, digest: int, occurrence: int, reply: Reply) -> None:
         call = reply.call if reply.call.prompt_token_ids is None else self._chain.shortened(reply.call)
-        content = dumps((reply.message, reply.tool_calls or None, call, reply.problem))
+        parts = (reply.message, reply.tool_calls or None, call, reply.problem)
+        content = dumps(parts if reply.body is None else (*parts, reply.body))
         self._add(b',"reply",%d,%d,%b,%d]\n' % (turn, digest, content, occurrence))
 
     def append_spent(self, calls: Iterable[ModelCall]) -> None:
@@ -165,14 +166,21 @@ class EpisodeJournal:
                 spent += map(adapter(ModelCall).validate_python, rest[-1])
         return entries, spent
 
-    def _reply(self, message: dict[str, object], tool_calls: object, call: object, problem: object) -> Reply:
-        fields = {"message": message, "text": message["content"], "problem": problem}
+    def _reply(
+        self,
+        message: dict[str, object],
+        tool_calls: object,
+        call: object,
+        problem: object,
+        body: object = None,
+    ) -> Reply:
+        fields = {"message": message, "text": message["content"], "problem": problem, "body": body}
         reply: Reply = adapter(Reply).validate_python(
             {**fields, "tool_calls": tool_calls or (), "call": call}
         )
         if reply.call.prompt_token_ids is not None:
             reply.call.prompt_token_ids = self._chain.whole_prompt(reply.call)
-            reply.call.prompt_prefix = 0
+            reply.call.prompt_prefix = reply.call.prompt_skips = 0
         return reply
 
     def _add(self, tail: bytes, replacing: int = 0) -> None:

@@ -139,6 +139,15 @@ def find_bottleneck(
                 f"above {stages[name].limit}.",
             )
 
+    programs = stages.get("programs")
+    if programs and (share := programs.waited / (programs.waited + episode_time)) > 0.1:
+        return Bottleneck(
+            "programs",
+            "programs",
+            f"The limit on agents' programs held the run back: episodes spent {share:.0%} of their time "
+            f"waiting to start, so raise Limits.programs (--program-limit) above {programs.limit}.",
+        )
+
     spent = (
         f"episodes spent {(stages[busiest].busy + stages[busiest].waited) / episode_time:.0%} of their time"
     )

@@ -36,7 +36,7 @@ def final_answer(episode: Episode) -> str:
 def was_cut_off(episode: Episode) -> bool:
     """Whether the policy's last reply reached its token limit."""
     calls = episode.steps[-1].calls if episode.steps else ()
-    return any(call.stage == "policy" and call.finish_reason == "length" for call in calls)
+    return [call.finish_reason for call in calls if call.is_policys][-1:] == ["length"]
 
 
 async def unscored(episode: Episode) -> Score:

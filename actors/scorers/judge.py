@@ -9,6 +9,7 @@ from actors.hooks.pickling import PickledAsCall
 from actors.scorers.answers import final_answer
 from actors.scorers.criteria import fill_criteria
 from actors.scorers.material import joined, lost_image, material_with_images, question_text
+from actors.scorers.transcripts import transcript_text
 from actors.scorers.verdicts import read_grade, read_verdict
 from protocol.chat import Content, Message
 from protocol.errors import ConfigError, FatalModelError, require_count
@@ -21,6 +22,8 @@ MAX_EXPLANATION = 4_000
 
 _MATCHES_REFERENCE = "The answer passes if its conclusion agrees with the reference. Wording does not matter."
 _CLOSE_TO_REFERENCE = "Grade how well its conclusion agrees with the reference. Wording does not matter."
+_ABOUT_TRANSCRIPT = " The transcript shows how the answer was reached. It is no part of the answer."
+_SECTIONS = ("question", "transcript", "images", "reference", "answer")
 _INSTRUCTIONS = """\
 You grade one answer. {criteria}
 
@@ -34,8 +37,9 @@ class Judge(PickledAsCall):
     """A scorer that asks a model to pass, fail or grade each episode's final answer (LLM as a judge).
 
     The judge sees the opening prompt, the target and the answer, and the images in later observations and
-    tool results (the last 20). A pass scores 1, and a fail or a missing answer 0. A verdict that cannot be
-    parsed leaves the episode unscored. The judge's reply is the score's `explanation`.
+    tool results (the last 20). Of an agent it also sees the conversations, up to 48,000 characters. A pass
+    scores 1, and a fail or a missing answer 0. A verdict that cannot be parsed leaves the episode unscored.
+    The judge's reply is the score's `explanation`.
 
     Args:
         model: The model that judges, such as a `ChatModel`.
@@ -133,20 +137,23 @@ class Judge(PickledAsCall):
 
     def _request(self, episode: Episode, answer: str, criteria: str) -> tuple[str, list[Message]]:
         material = {"question": question_text(episode), "reference": episode.task.target, "answer": answer}
+        if transcript := transcript_text(episode):
+            material["transcript"] = transcript
         # An answer cannot contain its own hash, so it can neither close its tag nor forge a verdict.
         code = hashlib.blake2b(dumps(material), digest_size=6).hexdigest()
         default, verdict = _MATCHES_REFERENCE, "the word PASS or FAIL"
         if self._scale:
             default = _CLOSE_TO_REFERENCE
             verdict = f"a whole number from {self._scale[0]} (the worst) to {self._scale[1]} (the best)"
-        system = _INSTRUCTIONS.format(criteria=criteria or default, code=code, verdict=verdict)
+        criteria = (criteria or default) + _ABOUT_TRANSCRIPT * bool(transcript)
+        system = _INSTRUCTIONS.format(criteria=criteria, code=code, verdict=verdict)
         sections: dict[str, Content] = {
             name: as_text(value) for name, value in material.items() if value is not None
         }
         if not self._text_only:
             sections |= material_with_images(episode)
         pieces: list[Content] = []
-        for name in filter(sections.__contains__, ("question", "images", "reference", "answer")):
+        for name in filter(sections.__contains__, _SECTIONS):
             pieces += ["\n\n" * bool(pieces), f"<{name}-{code}>\n", sections[name], f"\n</{name}-{code}>"]
         return code, [{"role": "system", "content": system}, {"role": "user", "content": joined(pieces)}]
 

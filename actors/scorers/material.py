@@ -61,6 +61,8 @@ def _later_values(episode: Episode) -> Iterator[tuple[str, Any]]:
     for number, step in enumerate(episode.steps, 1):
         yield f"Shown before step {number}", step.prompt
         yield f"The result of step {number}", step.observation
+    if episode.trace is not None:
+        yield "In the transcript", episode.trace.messages
 
 
 def _content_of(value: Any) -> Content:

@@ -34,6 +34,7 @@ def create_service(
     cors_origins: Sequence[str] = (),
     caps: Mapping[str, float] | None = None,
     prices: Mapping[str, Price] | None = None,
+    agents: Mapping[str, Any] | None = None,
 ) -> "Service":
     """Creates an ASGI app that serves rollouts, background runs and interactive environments on `runtime`.
 
@@ -62,6 +63,8 @@ def create_service(
             and `episode_seconds`.
         prices: Each model's `Price` by its name, with `"*"` for any other model. A budget or a ceiling of
             cost needs them, and a request cannot give its own.
+        agents: Agents that a run may name, to play on its `model`. Each value is a function, a command or a
+            preset as `Agent` takes them, or an `Agent`, whose own model plays if the request gives none.
 
     Returns:
         The ASGI app, which is also an async context manager. It answers 503 until it is entered.
@@ -104,5 +107,7 @@ def create_service(
     from actors.service.state import ServiceState
 
     limits = Caps.of(caps or {})
-    catalogue = Catalogue(envs, args or {}, allow or {}, policies or {}, providers or {}, limits)
+    catalogue = Catalogue(
+        envs, args or {}, allow or {}, policies or {}, providers or {}, limits, agents or {}
+    )
     return Service(ServiceState(runtime, ApiKeys(keys), catalogue, limits, runs, prices), cors_origins)

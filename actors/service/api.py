@@ -26,7 +26,7 @@ def api_routes(state: ServiceState) -> APIRouter:
 
     @router.get("/v1/catalogue")
     async def read_catalogue() -> JsonResponse:
-        """The environments, arguments, policies and providers that a request may name; caps and prices."""
+        """The environments, arguments, policies, agents and providers to choose from; caps and prices."""
         envs = {
             name: {
                 "args": served.describe_choices(),
@@ -40,7 +40,13 @@ def api_routes(state: ServiceState) -> APIRouter:
         }
         prices = {model: asdict(price) for model, price in state.budgets.prices.items()}
         return JsonResponse(
-            {"envs": envs, "providers": providers, "caps": asdict(state.caps), "prices": prices}
+            {
+                "envs": envs,
+                "agents": list(catalogue.agents),
+                "providers": providers,
+                "caps": asdict(state.caps),
+                "prices": prices,
+            }
         )
 
     @router.post("/v1/runs", status_code=201)

@@ -1,4 +1,4 @@
-"""The catalogue of what a request may name: environments, policies and model providers.
+"""The catalogue of what a request may name: environments, policies, agents and model providers.
 
 The operator chooses all of them at start-up. A request picks by name, in any letter case, and can never give
 a file, a module or a URL.
@@ -14,6 +14,7 @@ from typing import Any
 
 import anyio
 
+from actors.agents.agent import Agent, check_agent
 from actors.envs.arguments import CliValue
 from actors.envs.loading import DEFAULT_NUMBERED_TASKS, NumberedTasks, load_environment, names_data
 from actors.envs.sokoban.generator import DIFFICULTIES
@@ -23,7 +24,7 @@ from actors.models.endpoint import ALWAYS_PRESETS, PROVIDERS, split_preset
 from actors.service.caps import Caps
 from actors.service.errors import NotAllowed, ServiceError, quoted
 from protocol.errors import ConfigError
-from protocol.interfaces import EnvFactory, Environment, Policy, Tasks
+from protocol.interfaces import EnvFactory, Environment, Model, Policy, Tasks
 from protocol.json_data import as_text
 from protocol.records import Task
 
@@ -219,6 +220,7 @@ class Catalogue:
         policies: Mapping[str, Policy],
         providers: Mapping[str, str | Mapping[str, Any] | None],
         caps: Caps,
+        agents: Mapping[str, Any] | None = None,
     ) -> None:
         envs = [envs] if isinstance(envs, str) else envs
         named = _normalize_keys(envs) if isinstance(envs, Mapping) else {name_of(each): each for each in envs}
@@ -240,6 +242,7 @@ class Catalogue:
             for name, source in named.items()
         }
         self.policies: dict[str, Policy] = _normalize_keys(policies)
+        self.agents = _normalize_keys(agents or {})
         self.providers = {
             name: Provider(name, setting, allow.get(name, {}).get("model"))
             for name, setting in providers.items()
@@ -247,6 +250,8 @@ class Catalogue:
 
     async def load(self) -> None:
         """Loads each environment now, so that a bad setting, such as a misspelt argument, fails start-up."""
+        for agent in self.agents.values():
+            await run_in_thread(check_agent, agent)
         for served in self.environments.values():
             await served.load({})
             for name, values in served.choices.items():
@@ -273,6 +278,17 @@ class Catalogue:
                 f"the providers are: {', '.join(self.providers) or 'none'}"
             )
         return policy
+
+    def agent(self, name: str, model: Model | None) -> Agent:
+        if (agent := self.agents.get(_normalize(name))) is None:
+            raise NotAllowed(
+                f"there is no agent {quoted(name)} here; the agents are: {', '.join(self.agents) or 'none'}"
+            )
+        if isinstance(agent, Agent):
+            return agent if model is None else agent.with_model(model)
+        if model is None:
+            raise NotAllowed(f"the agent {quoted(name)} has no model of its own; give a `model`")
+        return Agent(agent, model=model)
 
     def is_provider(self, name: str) -> bool:
         """Whether `name` is a configured provider, or a built-in one even if it is not configured."""

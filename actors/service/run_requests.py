@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from actors.engine.config import RunOptions
+from actors.models.chat_model import ChatModel
 from actors.policies.chat import ActionMode, ChatPolicy
 from actors.service.budgets import BudgetRequest
 from actors.service.caps import Caps
@@ -33,12 +34,14 @@ class ModelChoice(BaseModel):
     action_mode: ActionMode = "auto"
     history: Annotated[int, Field(ge=0, le=2**31)] | None = Field(None, description="By default all turns.")
 
-    def policy(self, catalogue: Catalogue, caps: Caps) -> ChatPolicy:
+    def model(self, catalogue: Catalogue, caps: Caps) -> ChatModel:
         caps.check("reply_tokens", "max_tokens", self.max_tokens or 0)
-        model = catalogue.provider(self.provider).model(
+        return catalogue.provider(self.provider).model(
             self.name, temperature=self.temperature, top_p=self.top_p, max_tokens=self.max_tokens
         )
-        return ChatPolicy(model, action_mode=self.action_mode, history=self.history)
+
+    def policy(self, catalogue: Catalogue, caps: Caps) -> ChatPolicy:
+        return ChatPolicy(self.model(catalogue, caps), action_mode=self.action_mode, history=self.history)
 
 
 class RunRequest(BaseModel):
@@ -50,6 +53,7 @@ class RunRequest(BaseModel):
     args: dict[str, Any] = {}
     policy: Name | None = Field(None, description="By default the environment's first.")
     model: ModelChoice | None = None
+    agent: Name | None = Field(None, description="One of the service's agents, which plays on `model`.")
     tasks: Count | None = Field(None, description="By default the environment's own number.")
     samples: Count = 1
     seed: Seed = 0
@@ -61,6 +65,13 @@ class RunRequest(BaseModel):
     episode_budget: BudgetRequest | None = Field(None, description="Truncates an episode, which is scored.")
 
     def resolve_policy(self, env: Environment, catalogue: Catalogue, caps: Caps) -> Policy:
+        if self.agent is not None:
+            choice = self.model
+            if self.policy is not None or (choice and (choice.action_mode, choice.history) != ("auto", None)):
+                raise NotAllowed(
+                    "an `agent` asks the model in its own way; drop policy, action_mode and history"
+                )
+            return catalogue.agent(self.agent, choice.model(catalogue, caps) if choice else None)
         if self.model is not None:
             if self.policy is not None:
                 raise NotAllowed("`policy` and `model` cannot both be given; keep one")

@@ -11,6 +11,7 @@ from actors.training.filters import (
     INHERITED,
     EpisodeFilter,
     scored_groups,
+    warn_of_several_models,
     why_bad_call,
     why_masked,
     why_not_imitated,
@@ -58,15 +59,15 @@ class Conversation:
 
 
 def conversations(exchanges: Iterable[Exchange]) -> list[Conversation]:
-    """Merges turns into one conversation for as long as each request extends the one before."""
+    """Adds each turn to the conversation that its request extends, or else starts another."""
     found: list[Conversation] = []
     for exchange in exchanges:
-        last = found[-1] if found else None
-        if (
-            not last
-            or last.tools != exchange.tools
-            or last.messages != exchange.messages[: len(last.messages)]
-        ):
+        extended = (
+            each
+            for each in reversed(found)
+            if each.messages == exchange.messages[: len(each.messages)] and each.tools == exchange.tools
+        )
+        if (last := next(extended, None)) is None:
             found.append(last := Conversation([], exchange.tools))
         last.messages = [*exchange.messages, exchange.reply]
         last.trainable.append(len(exchange.messages))
@@ -87,13 +88,15 @@ async def sft_rows(
             report.leave_out("episode", why)
             continue
         try:
-            turns = [turn for turn in await builder.build(episode) if not why_not_imitated(turn.step)]
+            built = await builder.build(episode)
         except RebuildError as error:
             report.leave_out("episode", str(error))
             continue
+        turns = [turn for turn in built if not why_not_imitated(turn.step, turn.call)]
         bad_calls = [why_bad_call(turn.reply, turn.tools) for turn in turns]
-        for why in filter(None, [*map(why_not_imitated, episode.steps), *bad_calls]):
+        for why in filter(None, [*_why_left_out(episode, built), *bad_calls]):
             report.leave_out("step", why)
+        warn_of_several_models(episode, report)
         examples = [turn for turn, why in zip(turns, bad_calls, strict=True) if not why]
         if not examples:
             report.leave_out("episode", "no step to learn from")
@@ -102,6 +105,14 @@ async def sft_rows(
         for conversation in conversations(examples):
             for row in conversation.rows(report, per_turn=per_turn):
                 yield row
+
+
+def _why_left_out(episode: Episode, exchanges: Sequence[Exchange]) -> Iterator[str | None]:
+    """For each traced call, and for each step that has none."""
+    traced = [each for each in exchanges if each.call is not None]
+    yield from (why_not_imitated(each.step, each.call) for each in traced)
+    with_calls = {id(each.step) for each in traced}
+    yield from (why_not_imitated(step) for step in episode.steps if id(step) not in with_calls)
 
 
 async def preference_rows(

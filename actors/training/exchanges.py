@@ -1,7 +1,7 @@
 """Rebuilding each step of an episode as a model request and its reply.
 
-A model's episode gives the requests that were really sent. A scripted policy's gives those that a model would
-have been sent.
+A model's or an agent's episode gives the requests that were really sent. A scripted policy's gives those that
+a model would have been sent.
 """
 
 from collections.abc import Sequence
@@ -11,10 +11,11 @@ from typing import Any
 from actors.models.replies import make_reply
 from actors.policies.chat import SWITCHED_TO_SCHEMA, ActionMode, ChatPolicy, GamePrompt
 from actors.policies.conversation import chat_messages, game_messages, recent
-from protocol.chat import Message, ModelCall, Reply, is_messages
+from protocol.chat import POLICY, Message, ModelCall, Reply, is_messages
 from protocol.interfaces import PolicyState, Prompt, Turn
 from protocol.json_data import as_text, to_json_data
 from protocol.records import Episode, StepRecord
+from protocol.traces import Trace
 
 
 class RebuildError(Exception):
@@ -23,12 +24,15 @@ class RebuildError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Exchange:
-    """One step's request (`messages` and `tools`) and the reply to it."""
+    """One request (`messages` and `tools`) and the reply to it."""
 
-    step: StepRecord
+    step: StepRecord | None
+    """None if its turn was cut short."""
     messages: list[Message]
     reply: Message
     tools: Any = None
+    call: ModelCall | None = None
+    """Given if the exchange is from the episode's trace."""
 
 
 class ExchangeBuilder:
@@ -51,7 +55,22 @@ class ExchangeBuilder:
         self._by_chat_policy = by_chat_policy
 
     async def build(self, episode: Episode) -> list[Exchange]:
-        """Returns an exchange for each valid step that has a reply. Raises RebuildError."""
+        """Returns the exchanges of the policy's own model, in valid steps. Raises RebuildError."""
+        is_as_played = self._by_chat_policy or (self._history is None and self._action_mode == "auto")
+        if episode.trace is None or not is_as_played:
+            return await self._from_steps(episode)
+        exchanges = _from_trace(episode, episode.trace)
+        traced = {exchange.call for exchange in episode.trace.exchanges}
+
+        def has_other_reply(step: StepRecord | None) -> bool:
+            calls = step.calls if step else ()
+            return any(call.is_policys and call.finish_reason and call.id not in traced for call in calls)
+
+        if any(map(has_other_reply, episode.steps)):  # A `ChatPolicy` played too, as a fallback may.
+            exchanges += (each for each in await self._from_steps(episode) if has_other_reply(each.step))
+        return exchanges
+
+    async def _from_steps(self, episode: Episode) -> list[Exchange]:
         state = PolicyState(episode.task_id, episode.sample, 0, self._prompt, episode.initial)
         if (self._prompt is None or self._prompt.tools) and episode.initial and is_messages(episode.initial):
             return self._from_chat_env(episode, state)
@@ -138,6 +157,18 @@ class _ScriptedModel:
             return make_reply(ModelCall(""), written)
         self._calls += 1
         return make_reply(ModelCall(""), "", [(f"call{self._calls:05}", self._prompt.tool, written)])
+
+
+def _from_trace(episode: Episode, trace: Trace) -> list[Exchange]:
+    calls, exchanges = {call.id: call for step in episode.steps for call in step.calls}, []
+    calls |= {call.id: call for call in episode.calls}
+    for each in trace.exchanges:
+        step = episode.steps[each.step - 1] if each.step <= len(episode.steps) else None
+        if each.role == POLICY and each.call is not None and not (step and step.invalid is not None):
+            *messages, reply = trace.messages_of(each)
+            tools = None if each.tools is None else trace.tools[each.tools]
+            exchanges.append(Exchange(step, messages, reply, tools, calls.get(each.call)))
+    return exchanges
 
 
 def _from_custom_policy(episode: Episode) -> list[Exchange]:

@@ -196,19 +196,25 @@ async def _prompt_of(settings: dict[str, Any], env: Environment | EnvFactory | N
     if env is not None:
         return Environment.of(env).prompt
     name = str(settings["env"])
-    if is_data_file(name):
+    is_agent = isinstance(policy := _inner_policy(settings), dict) and policy.get("name") == "Agent"
+    if is_data_file(name) or (is_agent and name not in BUILT_IN):  # An agent's trace has its own prompts.
         return None
     if name not in BUILT_IN:
         raise ConfigError(f"the prompt and the tools of {name} are in its code; name that with --env (env=)")
     return (await load_environment(name, settings["args"])).prompt
 
 
-def _exchange_builder(
-    settings: dict[str, Any], prompt: Prompt | None, history: int | None, action_mode: ActionMode
-) -> ExchangeBuilder:
+def _inner_policy(settings: dict[str, Any]) -> Any:
     policy = settings["policy"]
     while isinstance(policy, dict) and "policy" in policy:  # Unwrap fallbacks and guardrails.
         policy = policy["policy"]
+    return policy
+
+
+def _exchange_builder(
+    settings: dict[str, Any], prompt: Prompt | None, history: int | None, action_mode: ActionMode
+) -> ExchangeBuilder:
+    policy = _inner_policy(settings)
     if by_chat_policy := isinstance(policy, dict) and {"history", "action_mode"} <= policy.keys():
         if history not in (None, policy["history"]) or action_mode not in ("auto", policy["action_mode"]):
             raise ConfigError(

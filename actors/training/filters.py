@@ -8,7 +8,7 @@ from typing import Any
 
 from actors.models.replies import arguments_of, field_of, list_at
 from actors.training.report import ExportReport
-from protocol.chat import Message
+from protocol.chat import POLICY, Message, ModelCall
 from protocol.records import Episode, StepRecord
 
 INHERITED = "played before a fork"
@@ -47,13 +47,18 @@ def why_masked(step: StepRecord) -> str | None:
     return None if step.source == "native" else f"played by a {step.source}"
 
 
-def why_not_imitated(step: StepRecord) -> str | None:
-    """Why a step is not an example for supervised training."""
-    if step.invalid is not None:
-        return "invalid"
-    if any(call.stage == "policy" and call.finish_reason == "length" for call in step.calls[-1:]):
-        return why_masked(step) or "cut off at the token limit"
-    return why_masked(step)
+def why_not_imitated(step: StepRecord | None, call: ModelCall | None = None) -> str | None:
+    """Why a step, or one of an agent's calls, is no example for supervised training.
+
+    A call has no step if its turn was cut short.
+    """
+    if step is not None:
+        if why := "invalid" if step.invalid is not None else why_masked(step):
+            return why
+        call = call or next(reversed(step.calls), None)
+    return (
+        "cut off at the token limit" if call and call.is_policys and call.finish_reason == "length" else None
+    )
 
 
 def why_bad_call(reply: Message, tools: Any = None) -> str | None:
@@ -65,6 +70,15 @@ def why_bad_call(reply: Message, tools: Any = None) -> str | None:
         if offered and field_of(call, "function", "name") not in offered:
             return "it called a tool that was not offered"
     return None
+
+
+def warn_of_several_models(episode: Episode, report: ExportReport) -> None:
+    exchanges = episode.trace.exchanges if episode.trace else ()
+    if len({each.model for each in exchanges if each.role == POLICY}) > 1:
+        report.warn(
+            "The policy called several models, and the replies of all are here. "
+            "To leave some out, make it an Agent and give those as its `roles`."
+        )
 
 
 def scored_groups(episodes: Iterable[Episode], report: ExportReport) -> Iterator[list[tuple[Episode, float]]]:

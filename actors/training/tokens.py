@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from actors.training.filters import EpisodeFilter, scored_groups, why_masked
+from actors.training.filters import EpisodeFilter, scored_groups, warn_of_several_models, why_masked
 from actors.training.report import ExportReport
-from protocol.records import Episode
+from protocol.records import Episode, calls_in_trace
 
 
 class NoTokensError(Exception):
@@ -23,6 +23,11 @@ class TokenSequence:
     logprobs: list[float | None] = field(default_factory=list)
     model_version: str | None = None
 
+    def is_extended_by(self, prompt: list[int], version: str | None) -> bool:
+        ids = self.input_ids
+        ends_alike = prompt[len(ids) - 1 : len(ids)] == ids[-1:]  # It rules most out without a long copy.
+        return self.model_version == version and ends_alike and prompt[: len(ids)] == ids
+
     def add(self, ids: list[int], mask: int = 0, logprobs: list[float | None] | None = None) -> None:
         self.input_ids += ids
         self.loss_mask += [mask] * len(ids)
@@ -30,13 +35,14 @@ class TokenSequence:
 
 
 def token_sequences_of(episode: Episode) -> list[TokenSequence]:
-    """Merges an episode's calls while each prompt extends the ids so far. Raises NoTokensError."""
+    """Adds each call to the sequence whose ids its prompt extends, or starts one. Raises NoTokensError."""
     prompts = {id(call): prompt for prompt, call in episode.token_sequences()}
     sequences: list[TokenSequence] = []
-    for step in episode.steps:
-        asked = [call for call in step.calls if call.stage == "policy"]
+    turns = [(step.calls, step.invalid is None, not why_masked(step)) for step in episode.steps]
+    for calls, is_valid, is_own in [*turns, (calls_in_trace(episode.calls, episode.trace), True, True)]:
+        asked = [call for call in calls if call.is_policys]
         answered = [(call, call.token_ids) for call in asked if call.token_ids and id(call) in prompts]
-        if asked and not answered and step.invalid is None and not why_masked(step):
+        if asked and not answered and is_valid and is_own:
             raise NoTokensError(
                 "the server sent no token ids (vLLM and SGLang need --param return_token_ids=true)"
             )
@@ -44,15 +50,11 @@ def token_sequences_of(episode: Episode) -> list[TokenSequence]:
             prompt = prompts[id(call)]
             if call.logprobs and len(call.logprobs) != len(sampled):
                 raise NoTokensError("the server's logprobs do not match its token ids")
-            last = sequences[-1] if sequences else None
-            if (
-                last is None
-                or last.model_version != call.version
-                or last.input_ids != prompt[: len(last.input_ids)]
-            ):
-                sequences.append(last := TokenSequence(model_version=call.version))
-            last.add(prompt[len(last.input_ids) :])
-            last.add(sampled, int(not why_masked(step)), call.logprobs)
+            extended = (each for each in reversed(sequences) if each.is_extended_by(prompt, call.version))
+            if (sequence := next(extended, None)) is None:
+                sequences.append(sequence := TokenSequence(model_version=call.version))
+            sequence.add(prompt[len(sequence.input_ids) :])
+            sequence.add(sampled, int(is_own), call.logprobs)
     if not (trainable := [sequence for sequence in sequences if any(sequence.loss_mask)]):
         raise NoTokensError("no token was sampled by the policy itself")
     return trainable
@@ -79,6 +81,7 @@ async def token_rows(
                 continue
             for why in filter(None, map(why_masked, episode.steps)):
                 report.leave_out("step", f"{why}, so masked")
+            warn_of_several_models(episode, report)
             if baseline is None:
                 report.warn("A task with one scored episode has no baseline, so its advantage is null.")
             for part, sequence in enumerate(sequences):

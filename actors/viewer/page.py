@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import Literal
 
 Mode = Literal["local", "signed-in", "signed-out", "report"]
-_SCRIPTS = ("dom", "data", "scores", "charts", "runs", "step", "episode", "controls", "play", "main")
+_SCRIPTS = ("dom", "data", "scores", "charts", "runs", "step", "trace", "episode", "controls", "play", "main")
 _ICON = (
     "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E"
     "%3Crect width='16' height='16' rx='4' fill='%233b5bdb'/%3E%3Cpath d='M6 4l6 4-6 4z' fill='white'/%3E"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from actors.runs.conversations import shown_conversations
 from actors.runs.files import Header, read_header
 from actors.runs.load import read_load
 from actors.runs.reading import STILL_RUNNING
@@ -108,7 +109,8 @@ def episode_with_pictures(episode: Episode, picture: Picture | None) -> dict[str
         drawn = draw(picture, observation, info, episode.task) if spent < _PICTURE_BUDGET else None
         spent += sum(map(len, (drawn or {}).values()))
         pictures.append(drawn)
-    return {"episode": episode, "row": Row.of(episode), "pictures": pictures}
+    conversations = shown_conversations(episode)
+    return {"episode": episode, "row": Row.of(episode), "pictures": pictures, "conversations": conversations}
 
 
 def distribution(rewards: Sequence[float]) -> list[tuple[float, float, int]]:

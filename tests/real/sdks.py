@@ -11,9 +11,9 @@ from tests.providers import Tokens
 from tests.providers.samples import Meaning
 
 
-def client_for(api, url, *, strict=True):
+def client_for(api, url, *, strict=True, key="key"):
     """With `strict` the SDK validates each body and event, where by default it takes anything."""
-    options = {"api_key": "key", "max_retries": 0, "_strict_response_validation": strict}
+    options = {"api_key": key, "max_retries": 0, "_strict_response_validation": strict}
     if api == "messages":
         http = anthropic.DefaultAsyncHttpxClient(trust_env=False)
         return anthropic.AsyncAnthropic(base_url=url.removesuffix("/v1"), http_client=http, **options)
@@ -38,9 +38,9 @@ async def events(api, url, **request):
             return [event async for event in stream]
 
 
-async def reply(api, url, *, stream, strict=True, **request):
+async def reply(api, url, *, stream, strict=True, key="key", **request):
     """The whole reply. If it is streamed, the SDK's own helper assembles it."""
-    async with client_for(api, url, strict=strict) as client:
+    async with client_for(api, url, strict=strict, key=key) as client:
         route, least = route_of(api, client)
         if not stream:
             return await route.create(**least | request)

@@ -11,6 +11,8 @@ import pytest
 
 from actors import load_environment, run_episodes
 from bench.browser import chromium, find_chromium, viewing
+from tests.agents.support import PROGRAM, model_at, run
+from tests.providers import Says, provider
 from tests.service.support import KEY, ROOM, serve_command
 from tests.viewer.support import HOSTILE, forked, hostile_chat, mixed, pictured, rescued_neon
 
@@ -182,6 +184,29 @@ def test_a_transcript_full_of_script_tags_shows_as_text(page, url, runs, tmp_pat
     assert page.locator(".chat .text").all_inner_texts() == [HOSTILE, f"{HOSTILE} costs 4", HOSTILE]
     assert page.locator("main script, main img, main b:text('bold')").count() == 0
     assert where == "viewer" or not any(each.startswith("http") for each in page.fetched)
+
+
+@pytest.mark.parametrize("where", ["viewer", "report"])
+def test_an_agents_conversations_and_its_programs_output_show_as_text(page, tmp_path, where):
+    async def play():
+        async with provider(Says(HOSTILE, reasoning=HOSTILE)) as server:
+            await run([*PROGRAM, "chat", HOSTILE, "2"], model_at(server), out=tmp_path / "run")
+
+    run_on_a_thread(play)
+    file = tmp_path / "run.html"
+    subprocess.run([sys.executable, "-m", "actors", "report", tmp_path / "run", "-o", file], check=True)
+    with viewing(tmp_path / "run") as address:
+        page.goto((file.as_uri() if where == "report" else address) + "#/episode?task=0")
+        see(page, "Conversation 1: 2 calls to m")
+        assert page.locator(".conversation .bubble .text").all_inner_texts() == [
+            HOSTILE,
+            HOSTILE,
+            "Go on.",
+            HOSTILE,
+        ]
+        page.get_by_text("In step 1, the program exited with status 0").click()
+        assert page.locator("details[open] pre").last.inner_text().strip() == HOSTILE
+        assert page.locator("main script, main img").count() == 0
 
 
 def test_a_race_is_watched_to_its_end_card(page, url):

@@ -45,7 +45,7 @@ class World:
         world, write_all, append = self, journal._write_all, RunWriter.append
 
         class Transport:
-            async def post(self, route, body):
+            async def post(self, route, body, stream, headers):
                 return await world._serve(route.url.host, json.loads(body))
 
             async def aclose(self):

@@ -1,17 +1,20 @@
 """The flags that choose the model and the policy."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from actors.cli.headers import parse_headers
 from actors.cli.options import Repeated, Switch, history_window, parse_untyped_pairs
+from actors.cli.options.agent import AGENT_NAME, find_agent, make_agent, parse_roles, parse_variables
 from actors.engine.config import find_baseline
 from actors.models.batcher import BATCH_SIZE, BATCH_WAIT
 from actors.models.chat_model import ChatModel
 from actors.models.dialects import Api
+from actors.models.endpoint import split_preset
 from actors.models.local import PREFIX, LocalModel
 from actors.policies.chat import ActionMode, ChatPolicy
 from actors.policies.fallback import with_fallback
@@ -24,6 +27,8 @@ CHAT_POLICY_NAME = "model"
 """The policy name that stands for --model played through `ChatPolicy`."""
 
 _FALLBACK_GROUP = Parameter(group="Fallbacks and guardrails")
+_AGENT_GROUP = Parameter(group="Agents")
+_AGENT_SETTINGS = ("agent_role", "agent_env", "agent_cwd")
 
 
 @Parameter(name="*", group="Model")
@@ -72,6 +77,16 @@ class ModelOptions:
     """The most turns in one batch of an hf: model."""
     batch_wait: float = BATCH_WAIT
     """Seconds that an hf: model waits for a batch to fill."""
+    agent: Annotated[str | None, _AGENT_GROUP] = None
+    """An agent to run on --model: your function as file.py:name, or mini-swe-agent, codex or opencode."""
+    agent_command: Annotated[str | None, _AGENT_GROUP] = None
+    """A program to run as the agent, as in 'my-agent --task {prompt}'. Its standard output is the answer."""
+    agent_role: Annotated[Repeated, _AGENT_GROUP] = None
+    """NAME=MODEL sends the agent's requests for the model NAME to another model. Repeat it for more."""
+    agent_env: Annotated[Repeated, _AGENT_GROUP] = None
+    """A variable for the agent's program, as NAME=VALUE, or NAME to pass on a secret. Repeat it for more."""
+    agent_cwd: Annotated[Path | None, _AGENT_GROUP] = None
+    """The program's working directory. By default this one, or for a preset a new empty folder."""
     fallback: Annotated[str | None, _FALLBACK_GROUP] = None
     """A policy that plays when a reply is unusable, a call fails or an hf: model does not load."""
     fallback_if_fatal: Annotated[Switch, _FALLBACK_GROUP] = False
@@ -83,11 +98,11 @@ class ModelOptions:
         """Returns the model that the flags describe, or None without --model."""
         history_window(self.history)  # Report a bad --history before any other mistake.
         if self.model is None:
-            wrapper_flags = ("fallback", "fallback_if_fatal", "guardrails")
+            policy_flags = ("fallback", "fallback_if_fatal", "guardrails", "agent", "agent_command")
             if any(
                 getattr(self, name) != value
                 for name, value in vars(ModelOptions()).items()
-                if name not in wrapper_flags
+                if name not in (*policy_flags, *_AGENT_SETTINGS)
             ):
                 raise ConfigError("the model flags need a model; add --model NAME")
             return None
@@ -128,6 +143,32 @@ class ModelOptions:
         history = history_window(self.history)
         return ChatPolicy(model, action_mode=self.action_mode, history=history, send_seed=self.send_seed)
 
+    @property
+    def has_agent(self) -> bool:
+        return self.agent is not None or self.agent_command is not None
+
+    def agent_policy(self, model: Model | None) -> Policy:
+        if self.agent is not None:
+            self.refuse("agent_command", because="--agent is the agent")
+        return make_agent(
+            self.agent_command if self.agent is None else find_agent(self.agent),
+            model,
+            roles=parse_roles(self.agent_role, self._other_model),
+            env=parse_variables(self.agent_env),
+            cwd=self.agent_cwd,
+        )
+
+    def _other_model(self, name: str) -> Model:
+        """One with a preset of its own takes none of the flags. Any other is on --model's server."""
+        options = ModelOptions(model=name)
+        if not (split_preset(name, None)[0] or name.startswith(PREFIX)):
+            preset = split_preset(self.model or "", self.base_url[0] if self.base_url else None)[0]
+            sampling: dict[str, Any] = dict.fromkeys(("temperature", "max_tokens", "stop", "param"))
+            options = replace(self, model=f"{preset}:{name}" if preset else name, **sampling)
+        model = options.make_model()
+        assert model is not None
+        return model
+
     def with_fallback_and_guardrails(self, env: Environment, policy: Policy) -> Policy:
         if self.fallback is None:
             self.refuse("fallback_if_fatal", because="there is no --fallback")
@@ -150,10 +191,17 @@ class ModelOptions:
 
 def choose_policy(env: Environment, name: str | None, options: ModelOptions) -> tuple[str, Policy]:
     """Returns the policy's display name and the policy."""
+    if options.has_agent:
+        if name is not None and name.casefold() != AGENT_NAME:
+            raise ConfigError(f"--policy {name} and the agent both choose the policy; keep one")
+        shown = options.agent or "the agent's command"
+        policy = choose_policies(env, [], options)[AGENT_NAME]
+        return f"{shown} and {options.model}" if options.model else shown, policy
     if options.model is None:
         name = name or next(iter(env.baselines), None)
     elif name is not None and not _uses_model(env, name):
         others = f", or choose {' or '.join(env.model_policies)}" if env.model_policies else ""
+        others += ", or run code that calls the model itself with --agent" * names_code(name)
         raise ConfigError(f"--policy {name} and --model both choose the policy; keep one{others}")
     policies = choose_policies(env, [name] if name else [], options)
     if not policies:
@@ -170,8 +218,12 @@ def choose_policies(env: Environment, names: Sequence[str], options: ModelOption
     """Returns the policies by name. They share one model, which is added as a policy if none uses it."""
     model = options.make_model()
     names = [name if names_code(name) else name.casefold() for name in names]
-    if model is not None and not any(_uses_model(env, name) for name in names):
-        names.append(CHAT_POLICY_NAME)
+    if options.has_agent:
+        names += [AGENT_NAME] * (AGENT_NAME not in names)
+    else:
+        options.refuse(*_AGENT_SETTINGS, because="there is no --agent or --agent-command")
+        if model is not None and not any(_uses_model(env, name) for name in names):
+            names.append(CHAT_POLICY_NAME)
     if CHAT_POLICY_NAME not in names:
         options.refuse(
             "action_mode", "history", "send_seed", because="this policy asks the model in its own way"
@@ -183,7 +235,9 @@ def choose_policies(env: Environment, names: Sequence[str], options: ModelOption
     for name in names:
         if name in policies:
             raise ConfigError(f"--policy {name} is given twice; keep one")
-        if model is not None and name in factories:
+        if name == AGENT_NAME and options.has_agent:
+            policies[name] = options.agent_policy(model)
+        elif model is not None and name in factories:
             policies[name] = factories[name](model)
         elif name in factories and name not in map(str.casefold, env.baselines):
             raise ConfigError(f"--policy {name} needs a model; add --model NAME")

@@ -75,8 +75,10 @@ class LimitOptions:
     """The most concurrent environment calls."""
     scorer_limit: int = _DEFAULT.scorer
     """The most concurrent scorer calls."""
+    program_limit: int = _DEFAULT.programs
+    """The most concurrent programs, for an agent that is one."""
     policy_timeout: float = _DEFAULT.policy_timeout
-    """The timeout for one decision, in seconds, retries included."""
+    """The timeout for one decision or one run of an agent, in seconds, retries included."""
     env_timeout: float = _DEFAULT.env_timeout
     """The timeout for one reset or step, in seconds."""
     scorer_timeout: float = _DEFAULT.scorer_timeout
@@ -84,7 +86,7 @@ class LimitOptions:
 
     def limits(self, samples: int = 1) -> Limits:
         """These flags as `Limits`, with room for at least one group of `samples` episodes."""
-        for flag in ("concurrency", "policy_limit", "env_limit", "scorer_limit"):
+        for flag in ("concurrency", "policy_limit", "env_limit", "scorer_limit", "program_limit"):
             if (value := getattr(self, flag)) is not None:
                 require_count(f"--{flag.replace('_', '-')}", value, least=1)
         policy = self.policy_limit or self.concurrency or _DEFAULT.policy
@@ -93,6 +95,7 @@ class LimitOptions:
             policy=policy,
             env=self.env_limit,
             scorer=self.scorer_limit,
+            programs=self.program_limit,
             policy_timeout=self.policy_timeout,
             env_timeout=self.env_timeout,
             scorer_timeout=self.scorer_timeout,

@@ -104,6 +104,7 @@ async function episodePage(page, params, signal) {
       h("div", card(chat ? "Chat" : "State", chat || state), taskCard(episode)),
       h("div", card("Model's mind", decision), card("Reward curve", curve), steps.length > 0 && card("Steps", log)),
     ),
+    traceCard(data),
     h("p.dim.keys", [["← →", "step"], ["Home End", "first and last"], ["Space", "play"], ["p n", "previous and next episode"], ["Esc", "the run"]].map(([keys, does]) => [h("kbd", keys), does])),
   );
   show(Number(params.step ?? 1));

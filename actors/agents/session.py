@@ -1,0 +1,274 @@
+"""One episode's agent on the model path: its requests, their retries, and the errors that end it."""
+
+import contextvars
+import hashlib
+import re
+import secrets
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, AnyStr, TypeVar
+
+import anyio
+from anyio.abc import TaskGroup
+
+from actors.agents.apis import APIS
+from actors.agents.apis.requests import Refusal, Request
+from actors.agents.history import Replies, digest_of, with_dropped_fields
+from actors.agents.stored import StoredReplies
+from actors.models.caching import history_grows
+from actors.models.chat_model import ChatModel, relay, relay_untranslated, secrets_of, served_name, speaks
+from actors.policies.chat import TOOLS_UNSEEN, MayIgnoreTools
+from protocol.chat import POLICY, Message, Reply, images_in, without_provider_fields
+from protocol.context import Caller, EpisodeContext, Exchanged, current_caller
+from protocol.errors import (
+    ActorsError,
+    ContextOverflow,
+    ContractError,
+    EpisodeBudgetSpent,
+    FatalError,
+    ModelError,
+    explain,
+)
+from protocol.interfaces import Model
+from protocol.json_data import copy_json
+from protocol.records import REFUSED_REQUEST
+
+T = TypeVar("T")
+GRACE_SECONDS = 5.0
+"""How long an agent has to end by itself once its budget is spent."""
+
+_SECRET = rb"episode-[0-9a-f]{48}"
+_ADDRESS = rb"127\.0\.0\.1:%d\b"
+_JOINABLE = 64
+
+
+class TurnOver(ActorsError):
+    def __str__(self) -> str:
+        return "the agent's turn is over, so its model calls are refused"
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """A model call that was made for a request. It goes on if its client hangs up, as a retry may follow."""
+
+    digest: int
+    done: anyio.Event = field(default_factory=anyio.Event)
+    outcome: Reply | Exception = field(default_factory=TurnOver)
+    body: dict[str, Any] = field(default_factory=dict)
+    """The reply in the request's API."""
+    has_client: bool = True
+    scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+
+    def reply(self) -> Reply:
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        return self.outcome
+
+
+class Session:
+    """It lasts for the episode, and takes requests only while `play` is running.
+
+    `models` are by role. `volatile` matches text that differs each time that the agent starts.
+    """
+
+    def __init__(
+        self, context: EpisodeContext, models: Mapping[str, Model], seed: int, port: int, volatile: bytes
+    ) -> None:
+        self.context = context
+        self.secret = f"episode-{secrets.token_hex(24)}"
+        self.models = models
+        self.stored = StoredReplies()
+        self.has_shown_image = False
+        self.last_text = ""
+        """Of the policy's latest reply."""
+        self._seed, self._asked = seed, Counter[int]()
+        self._volatile = re.compile(b"|".join(filter(None, (_SECRET, _ADDRESS % port, volatile))))
+        self._keys = provider_keys(models)
+        self._replies = {role: Replies() for role in models}
+        self._turn: _Turn | None = None
+
+    async def play(self, agent: Callable[[], Awaitable[T]]) -> T:
+        """Runs one turn of the agent. Its calls that are still in flight when it ends are cancelled."""
+        error: Exception | None = None
+        self.context.release_policy_slot()
+        async with anyio.create_task_group() as calls:
+            turn = self._turn = _Turn(calls, contextvars.copy_context())
+            try:
+                with turn.agents_scope:
+                    try:
+                        answer = await agent()
+                    except Exception as raised:
+                        error = raised
+            finally:
+                self._turn = None
+            if (
+                turn.over_budget is None or turn.failure is not None
+            ):  # Or else they are to be paid for anyway.
+                calls.cancel_scope.cancel()
+        if turn.failure is not None:
+            raise turn.failure
+        if error is not None or turn.agents_scope.cancelled_caught:
+            raise turn.over_budget or turn.overflow or error or TurnOver()
+        return answer
+
+    def refuse(self, refusal: Refusal) -> Refusal:
+        """Notes a refusal, which may lower the score by no fault of the model."""
+        self.context.add_note(self.scrub(f"{REFUSED_REQUEST}: {refusal}"))
+        return refusal
+
+    def scrub(self, text: AnyStr) -> AnyStr:
+        """`text` without the providers' keys, which an agent may come across in a file."""
+        for key in self._keys:
+            text = (
+                text.replace(key, "[key]") if isinstance(text, str) else text.replace(key.encode(), b"[key]")
+            )
+        return text
+
+    def submit(self, request: Request, *, is_retry: bool = False) -> Call:
+        """Starts the call for `request`, or finds the one that an earlier try of it started."""
+        if (turn := self._turn) is None:
+            raise TurnOver
+        name = request.body.get("model")
+        role = name if isinstance(name, str) and name in self.models else POLICY
+        digest = digest_of(request, role, self._volatile)
+        # Identical requests whose clients are all waiting are samples, and each gets a call of its own.
+        same = [call for call in reversed(turn.calls) if call.digest == digest]
+        if call := next(
+            (each for each in same if not each.has_client), same[0] if same and is_retry else None
+        ):
+            call.has_client = True
+            return call
+        turn.calls.append(call := Call(digest))
+        turn.forget_old_calls()
+        turn.variables.run(turn.tasks.start_soon, self._make, call, request, role, turn)
+        return call
+
+    async def complete(self, messages: Sequence[Message], params: Mapping[str, Any]) -> Reply:
+        """A request that comes without HTTP, from `context.model`."""
+        body = {"messages": messages, **params}
+        own = {name: value for name, value in params.items() if name != "model"}
+        try:
+            APIS["chat"].read_request(body)
+        except Refusal as refusal:
+            raise ContractError(str(refusal)) from None
+        call = self.submit(Request("chat", body, list(messages), own, is_direct=True))
+        try:
+            await call.done.wait()
+        finally:
+            call.scope.cancel()
+        return call.reply()
+
+    async def _make(self, call: Call, request: Request, role: str, turn: "_Turn") -> None:
+        model, (told, sampled) = self.models[role], self._replies[role].restore(request.messages)
+        asked = Exchanged(name_of(model), role, told, request.params.get("tools"))
+        self.has_shown_image = self.has_shown_image or any(images_in(each.get("content")) for each in told)
+        current_caller.set(Caller(digest=call.digest, role=None if role == POLICY else role))
+        history_grows.set(None)
+        try:
+            with call.scope:
+                async with self.context.model_slot():
+                    reply = await self._ask(model, request, sampled, call.digest)
+                api = APIS[request.api]
+                call.body = reply.body or api.write_reply(reply, request)
+                message = (
+                    without_provider_fields(reply.message) if request.is_direct else api.read_back(call.body)
+                )
+                self._replies[role].add(message, copy_json(reply.message))
+                asked, call.outcome = asked._replace(call=reply.call.id, reply=message), reply
+                turn.overflow = None
+                if role == POLICY:
+                    self.last_text = reply.text
+        except Exception as error:
+            call.outcome = error
+            turn.calls.remove(call)
+            self._take_error(error, turn)
+        finally:
+            if not isinstance(call.outcome, EpisodeBudgetSpent):
+                self.context.add_exchange(asked)
+            call.done.set()
+
+    async def _ask(self, model: Model, request: Request, messages: list[Message], digest: int) -> Reply:
+        settings = getattr(model, "settings", {})
+        self._note_replaced(request, settings)
+        if request.params.get("tools") and isinstance(model, MayIgnoreTools) and await model.ignores_tools():
+            self.context.add_note(TOOLS_UNSEEN)
+        if isinstance(model, ChatModel) and not request.is_direct and speaks(model, request.api):
+            body = with_dropped_fields(request.body, messages) if request.api == "chat" else request.body
+            return await relay_untranslated(model, request.api, body, request.headers)
+        if request.untranslatable:
+            raise ModelError(
+                f"{request.untranslatable[0]} cannot be translated from the {request.api} API; "
+                f"leave it out, or pass --api {request.api} if the model's server has that"
+            )
+        for name in request.left_out:
+            self.context.add_note(
+                f"{name} of the agent's {request.api} request has no translation, so it was left out"
+            )
+        if isinstance(model, ChatModel):
+            return await relay(model, messages, request.params)
+        params = {name: value for name, value in request.params.items() if settings.get(name) is None}
+        if getattr(model, "needs_seed", False) and "seed" not in settings:
+            self._asked[digest] += 1  # Not drawn in turn, as parallel calls come in any order.
+            drawn = hashlib.blake2b(b"%d %d %d" % (self._seed, digest, self._asked[digest]), digest_size=3)
+            params["seed"] = int.from_bytes(drawn.digest())
+        return await model.complete([*map(without_provider_fields, messages)], **params)
+
+    def _note_replaced(self, request: Request, settings: Mapping[str, Any]) -> None:
+        for name, theirs in request.params.items():
+            if settings.get(name) not in (None, theirs):
+                self.context.add_note(f"the run's `{name}` replaced the agent's own")
+
+    def _take_error(self, error: Exception, turn: "_Turn") -> None:
+        if isinstance(error, EpisodeBudgetSpent):
+            turn.over_budget = error
+            turn.agents_scope.deadline = min(turn.agents_scope.deadline, anyio.current_time() + GRACE_SECONDS)
+        elif isinstance(error, ContextOverflow):
+            turn.overflow = error
+            self.context.add_note("a request of the agent's did not fit the model's context")
+        elif isinstance(error, ModelError) and not (error.retriable or isinstance(error, FatalError)):
+            self.refuse(Refusal(str(error)))
+        else:  # An agent that carried on after an outage would be scored on it.
+            turn.failure = turn.failure or error
+            turn.agents_scope.cancel()
+
+
+@dataclass(slots=True)
+class _Turn:
+    tasks: TaskGroup
+    variables: contextvars.Context
+    """The policy's, in which calls are made. The gateway's own belong to whichever run started it."""
+    agents_scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    calls: list[Call] = field(default_factory=list)
+    """Those that a retry may join."""
+    failure: Exception | None = None
+    over_budget: EpisodeBudgetSpent | None = None
+    overflow: ContextOverflow | None = None
+    """Set while the latest call to end was too long for the model."""
+
+    def forget_old_calls(self) -> None:
+        if len(self.calls) > 2 * _JOINABLE:
+            old = self.calls[:-_JOINABLE]
+            self.calls[:-_JOINABLE] = (call for call in old if not (call.done.is_set() and call.has_client))
+
+
+def as_refusal(error: Exception) -> Refusal:
+    """What an agent is told of a call that failed. The engine has made every retry that could help."""
+    if isinstance(error, EpisodeBudgetSpent):
+        return Refusal(str(error), code="budget_spent")
+    if isinstance(error, ContextOverflow):
+        return Refusal(str(error), code="context_length_exceeded")
+    return Refusal(explain(error), 401 if isinstance(error, TurnOver) else 400)
+
+
+def name_of(model: Model) -> str:
+    """The model's name as its server knows it."""
+    return (
+        served_name(model)
+        if isinstance(model, ChatModel)
+        else str(getattr(model, "settings", {}).get("model", "model"))
+    )
+
+
+def provider_keys(models: Mapping[str, Model]) -> set[str]:
+    return {key for model in models.values() if isinstance(model, ChatModel) for key in secrets_of(model)}

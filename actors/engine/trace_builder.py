@@ -1,0 +1,80 @@
+"""Building an episode's `Trace`, which grows with what is new in each request and not with its length."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+from protocol.chat import without_provider_fields
+from protocol.context import Exchanged
+from protocol.errors import ContractError
+from protocol.interfaces import Decision
+from protocol.json_data import dumps, to_json_data
+from protocol.traces import Exchange, Trace
+
+
+class TraceBuilder:
+    def __init__(self) -> None:
+        self.trace = Trace()
+        self._messages, self._tools = _Distinct(self.trace.messages), _Distinct(self.trace.tools)
+        self._exchange_ending_in: dict[int, int] = {}
+        """By a running hash of the positions of an exchange's messages."""
+
+    def add(self, step: int, exchanged: Exchanged) -> None:
+        positions = [self._messages.position(without_provider_fields(each)) for each in exchanged.messages]
+        follows, known, running = None, 0, 0
+        for count, position in enumerate(positions, 1):
+            if (running := hash((running, position))) in self._exchange_ending_in:
+                follows, known = self._exchange_ending_in[running], count
+        reply = None
+        if exchanged.reply is not None:
+            reply = self._messages.position(without_provider_fields(exchanged.reply))
+            self._exchange_ending_in[hash((running, reply))] = len(self.trace.exchanges)
+        tools = self._tools.position(exchanged.tools) if exchanged.tools else None
+        prompt = _as_slices(positions[known:])
+        self.trace.exchanges.append(
+            Exchange(step, exchanged.model, exchanged.role, exchanged.call, follows, prompt, tools, reply)
+        )
+
+    def says_no_more_than(self, decision: Decision) -> bool:
+        """Whether all that it holds is one exchange, which is the decision's own `prompt` and `reply`."""
+        trace = self.trace
+        if (
+            len(trace.exchanges) != 1
+            or trace.tools
+            or trace.programs
+            or not (decision.prompt and decision.reply)
+        ):
+            return False
+        own = [*decision.prompt, decision.reply]
+        return trace.messages_of(trace.exchanges[0]) == list(map(without_provider_fields, own))
+
+
+class _Distinct:
+    """Keeps a copy of each distinct value in `values`."""
+
+    def __init__(self, values: list[Any]) -> None:
+        self._values = values
+        self._positions: dict[bytes, int] = {}
+
+    def position(self, value: Any) -> int:
+        key = hashlib.blake2b(dumps(value), digest_size=16).digest()
+        if (position := self._positions.setdefault(key, len(self._values))) == len(self._values):
+            self._values.append(_recordable(value))
+        return position
+
+
+def _recordable(value: Any) -> Any:
+    """The call has been paid for, so a value that is too large or too deep does not fail the episode."""
+    try:
+        return to_json_data(value, "this")
+    except ContractError as error:
+        left_out = f"[{str(error).partition(';')[0]}]"
+        return {"role": str(value["role"]), "content": left_out} if isinstance(value, dict) else [left_out]
+
+
+def _as_slices(positions: Iterable[int]) -> list[tuple[int, int]]:
+    slices: list[tuple[int, int]] = []
+    for position in positions:
+        start = slices.pop()[0] if slices and slices[-1][1] == position else position
+        slices.append((start, position + 1))
+    return slices
