@@ -17,6 +17,7 @@ from actors.envs.loading import load_environment
 from actors.envs.remote.errors import GitHubRateLimited, GitHubUnavailable
 from actors.envs.remote.github import GitHub
 from actors.envs.tools.env import tool_environment
+from actors.envs.tools.in_sandbox import sandbox_tools
 from actors.envs.tools.tool import Tool
 from actors.isolation import isolated_env, isolated_scorer
 from actors.models.chat_model import ChatModel
@@ -30,7 +31,10 @@ from actors.policies.scripted import ScriptedPolicy
 from actors.runs.prices import Price
 from actors.runs.reading import RunResult, open_run
 from actors.runs.summary import Summary
+from actors.sandboxes.base import Sandbox
+from actors.sandboxes.opening import current_sandbox, open_sandbox
 from actors.scorers.answers import final_answer
+from actors.scorers.code import CodeScorer
 from actors.scorers.judge import Judge
 from actors.scorers.matchers import Matcher
 from actors.scorers.rubric import Rubric
@@ -50,10 +54,12 @@ from protocol.errors import (
     InvalidAction,
     ModelError,
     RunStopped,
+    SandboxError,
 )
 from protocol.images import image_part
 from protocol.interfaces import Decision, Env, Environment, Model, Policy, Prompt, Score, Scorer, Step, Turn
 from protocol.records import Episode, LiveStep, StepRecord, Task
+from protocol.sandboxes import Command, CommandResult, SandboxOptions, SandboxSpec
 
 __all__ = [
     "ActorsError",
@@ -62,6 +68,9 @@ __all__ = [
     "Budget",
     "ChatModel",
     "ChatPolicy",
+    "CodeScorer",
+    "Command",
+    "CommandResult",
     "Comparison",
     "ConfigError",
     "ContextOverflow",
@@ -98,6 +107,10 @@ __all__ = [
     "RunResult",
     "RunStopped",
     "Runtime",
+    "Sandbox",
+    "SandboxError",
+    "SandboxOptions",
+    "SandboxSpec",
     "Score",
     "Scorer",
     "ScriptedPolicy",
@@ -114,6 +127,7 @@ __all__ = [
     "check_environment",
     "compare_runs",
     "create_service",
+    "current_sandbox",
     "export_run",
     "export_targets",
     "final_answer",
@@ -125,11 +139,13 @@ __all__ = [
     "load_environment",
     "load_export",
     "open_run",
+    "open_sandbox",
     "record_call",
     "replay_run",
     "rescore_run",
     "run_episodes",
     "run_episodes_sync",
+    "sandbox_tools",
     "tool_environment",
     "with_fallback",
 ]

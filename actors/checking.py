@@ -31,6 +31,7 @@ from protocol.interfaces import (
 )
 from protocol.json_data import as_text
 from protocol.records import Episode, Task
+from protocol.sandboxes import SandboxOptions
 
 CHECKED_TASKS = 3
 CHECKED_TURNS = 50
@@ -54,7 +55,8 @@ class Finding:
     """The result of one of `check_environment`'s checks."""
 
     check: str
-    """Which check: `contract`, `records`, `determinism`, `isolation`, `tasks`, `closing`, `group scorer`."""
+    """Which check: `contract`, `records`, `determinism`, `isolation`, `tasks`, `closing`, `group scorer`,
+    `oracle` or `nothing`."""
     outcome: Literal["passed", "failed", "skipped"]
     """How it went. A check that could not run is `skipped`, never `passed`."""
     detail: str
@@ -62,24 +64,32 @@ class Finding:
 
 
 async def check_environment(
-    env: Environment | EnvFactory, tasks: Tasks | None = None, *, policy: Policy | str | None = None
+    env: Environment | EnvFactory,
+    tasks: Tasks | None = None,
+    *,
+    policy: Policy | str | None = None,
+    sandbox: SandboxOptions | str | None = None,
 ) -> list[Finding]:
     """Checks that an environment keeps its contract, can be recorded, and is deterministic.
 
     It plays the first 3 tasks for up to 50 steps each: one at a time, then again, then concurrently. The
     three sets of episodes must match. A fault in the environment is a failed finding, not an exception.
 
+    If it has the baselines `oracle` and `nothing`, as `harbor:` tasks do, and no `policy` is named, those
+    play every task instead. The first must win each, and the second none.
+
     Args:
         env: An `Environment`, or a class or function that takes a `Task` and returns an `Env`.
         tasks: The tasks to draw from. By default the environment's own, or else numbered ones.
         policy: A `Policy`, or the name of a baseline. By default the `random` baseline, or else the first
             baseline, or else random actions that fit the environment's `Prompt`.
+        sandbox: How sandboxes are made, as for a run.
 
     Returns:
         A finding for each check.
 
     Raises:
-        ConfigError: `policy` names no baseline of the environment.
+        ConfigError: `policy` names no baseline of the environment, or there is no sandbox for it.
 
     Example:
         ```python
@@ -99,12 +109,14 @@ async def check_environment(
         return [Finding("tasks", "failed", f"drawing a task failed: {describe_error(error)}")]
     if not chosen:
         return [Finding("tasks", "failed", "there are no tasks; give the environment at least one")]
+    if policy is None and env.baselines.keys() >= {"oracle", "nothing"}:
+        return await _check_solutions(replace(env, tasks=tasks), sandbox)
     if policy is None:
         policy = "random" if "random" in env.baselines else next(iter(env.baselines), _placeholder_policy)
     policy = find_baseline(env, policy) if isinstance(policy, str) else policy
     try:
         findings = await _play_and_compare(
-            replace(env, tasks=chosen, default_tasks=None, group_scorer=None), policy
+            replace(env, tasks=chosen, default_tasks=None, group_scorer=None), policy, sandbox
         )
     except RunStopped as stopped:
         findings = [Finding("contract", "failed", str(stopped))]
@@ -113,11 +125,40 @@ async def check_environment(
     return findings
 
 
-async def _play_and_compare(env: Environment, policy: Policy) -> list[Finding]:
+async def _check_solutions(env: Environment, sandbox: SandboxOptions | str | None) -> list[Finding]:
+    findings: list[Finding] = []
+    for name, must_win, passed in (("oracle", True, "won"), ("nothing", False, "won none of")):
+        try:
+            episodes = (await run_episodes(env=env, policy=name, sandbox=sandbox)).episodes
+        except RunStopped as stopped:
+            return [*findings, Finding(name, "failed", str(stopped))]
+        faults = [_solution_fault(each) for each in episodes if each.error or bool(each.success) != must_win]
+        findings += [Finding(name, "failed", fault) for fault in faults]
+        if not faults:
+            findings.append(Finding(name, "passed", f"it {passed} {plural(len(episodes), 'task')}"))
+    return findings
+
+
+def _solution_fault(episode: Episode) -> str:
+    if episode.error:
+        what = f"failed in the {episode.error.stage} stage: {episode.error.message}"
+    elif episode.success:
+        what = "is won by doing nothing; make its tests stricter"
+    else:
+        output = " ".join((episode.explanation or "").split())[-300:]
+        what = f"gives its own solution {episode.reward}" + (
+            f"; the tests' output ends: {output}" * bool(output)
+        )
+    return "; ".join([f"task {episode.task_id} {what}", *episode.notes])
+
+
+async def _play_and_compare(
+    env: Environment, policy: Policy, sandbox: SandboxOptions | str | None
+) -> list[Finding]:
     async def play(player: Policy, concurrency: int = 1, samples: int = 1) -> list[Episode]:
         limits = Limits(episodes=concurrency)
         result = await run_episodes(
-            env=env, policy=player, limits=limits, samples=samples, max_turns=CHECKED_TURNS
+            env=env, policy=player, limits=limits, samples=samples, max_turns=CHECKED_TURNS, sandbox=sandbox
         )
         return [episode for episode in result.episodes if episode.sample == 0]
 

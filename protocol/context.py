@@ -8,7 +8,7 @@ import os
 import threading
 import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from random import Random
@@ -18,6 +18,7 @@ import anyio
 
 from protocol.chat import POLICY, Message, ModelCall, Reply, is_messages
 from protocol.json_data import dumps
+from protocol.sandboxes import SandboxOptions
 
 SendRequest = Callable[[ModelCall], Awaitable[Reply]]
 """Makes one model call, and fills in the given record (attempts, usage, tokens) as it goes."""
@@ -120,6 +121,8 @@ class EpisodeContext:
     """Whether the policy's calls here may be for other episodes too, as those of a batch are."""
     after_play: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
     """What the policy needs done once play has ended, however it ends."""
+    sandbox: object = None
+    """The episode's `Sandbox`, while it is in play."""
 
     async def call_model(
         self, call: ModelCall, request: Mapping[str, Any] | None, send: SendRequest
@@ -197,6 +200,17 @@ class EpisodeContext:
 
     def model_slot(self) -> AbstractAsyncContextManager[object]:
         """Holds a slot of the policy stage for the block."""
+        return nullcontext()
+
+    def sandbox_options(self) -> SandboxOptions:
+        return SandboxOptions()
+
+    async def start_sandbox(self, start: Callable[[], Awaitable[None]]) -> None:
+        """Calls `start` under the sandbox stage's limit and deadline."""
+        await start()
+
+    def outside_deadline(self) -> AbstractContextManager[object]:
+        """For work that has a deadline of its own. The hook's deadline stands still during the block."""
         return nullcontext()
 
     def add_note(self, note: str) -> None:

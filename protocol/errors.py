@@ -8,6 +8,7 @@ ActorsError
 │   └── ContextOverflow
 ├── EpisodeBudgetSpent
 ├── FatalError       no later episode can succeed either, so the run stops
+├── SandboxError     a sandbox did not start, or broke
 ├── Shortage         this machine is out of threads, descriptors, processes or disk space
 └── RunStopped       the run ended early; it carries what did finish
 """
@@ -82,6 +83,12 @@ class FatalError(ActorsError):
 
 class FatalModelError(ModelError, FatalError):
     """A model call failed in a way that every later call would too."""
+
+
+class SandboxError(ActorsError):
+    """A sandbox did not start, or broke. It fails the episode, which then has no reward."""
+
+    retriable = True
 
 
 class RunStopped(ActorsError):

@@ -11,6 +11,7 @@ from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 from protocol.chat import Message, Reply
 from protocol.errors import ConfigError
 from protocol.records import Episode, Source, StepRecord, Task
+from protocol.sandboxes import SandboxSpec
 
 ObservationT = TypeVar("ObservationT")
 
@@ -44,6 +45,9 @@ class Env(Protocol):
 
     The engine makes it from a `Task`, calls `reset` once, calls `step` until the end, and then calls
     `close` once if there is such a method. Each may be `async def` or plain `def`.
+
+    If it has a method `grade_final_state`, that is called once before `close`, however play ended. It returns
+    what a scorer would, which is recorded as the episode's `grade`, and is its score if there is no scorer.
 
     Example:
         ```python
@@ -392,6 +396,8 @@ class Environment:
     """The commit that a remote environment was loaded from. A run records this too."""
     reference: str | None = None
     """What to pass to `load_environment` to load it again, from any working directory."""
+    sandbox: SandboxSpec | Callable[[Task], SandboxSpec] | None = None
+    """The sandbox that each episode gets, or a quick function that gives a task's. See `current_sandbox`."""
 
     @classmethod
     def of(cls, env: "Environment | EnvFactory") -> "Environment":
@@ -405,4 +411,6 @@ class Environment:
             return env
         parts: tuple[str, ...] = ("tasks", "default_tasks", "scorer", "group_scorer", "prompt")
         parts += ("baselines", "replayable", "model_policies", "guard", "picture")
+        if isinstance(getattr(env, "sandbox", None), SandboxSpec):  # Any other is the class's own business.
+            parts += ("sandbox",)
         return cls(factory=env, **{part: getattr(env, part) for part in parts if hasattr(env, part)})

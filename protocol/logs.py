@@ -18,6 +18,8 @@ from protocol.json_data import dumps
 
 WATCH_LOG = "actors.watch"
 """The logger for the warnings that the command prints even without --log-level."""
+LOADING_LOG = "actors.loading"
+"""The logger for warnings about what is being loaded, which the command always shows."""
 
 _NEEDS_NO_QUOTES = re.compile(r"[\w.#:/+-]+")
 

@@ -11,7 +11,10 @@ Source = Literal["native", "fallback", "guardrail"]
 Stop = Literal["terminated", "truncated", "invalid", "error", "cancelled"]
 NO_ANSWER = "found no answer"
 """How the built-in scorers' explanations say that a reply held no answer. The summary counts these."""
+DRY_RUN = "dry_run"
+"""The ending of an episode that was started only to see its first request. It is not graded."""
 NO_CALLS = "the agent finished without one model call through the gateway"
+NO_POLICY_CALLS = "the agent never called the run's model"
 REFUSED_REQUEST = "an agent's request was refused"
 """How an agent's notes begin in those two cases. The summary warns of both."""
 
@@ -119,7 +122,7 @@ class Failure:
     """Why an episode has no reward."""
 
     stage: str
-    """Where it failed: `env`, `policy`, `scorer` or `worker`."""
+    """Where it failed: `sandbox`, `env`, `policy`, `scorer` or `worker`."""
     type: str
     """The name of the exception's class."""
     message: str
@@ -176,6 +179,8 @@ class Episode:
     """In a run with both kinds of scorer, the fields of the `Score` that the group scorer started from."""
     trace: Trace | None = None
     """The conversations of an agent, or of a policy that calls models itself. None if there were none."""
+    grade: dict[str, Any] | None = None
+    """The fields of the `Score` that the environment gave its final state. None if it gave none."""
 
     @property
     def is_unfinished(self) -> bool:

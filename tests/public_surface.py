@@ -32,6 +32,7 @@ REACHABLE = (
 # Users read these and never make them, so their constructors are free to change.
 ONLY_READ = {
     actors.AgentContext,
+    actors.Command,
     actors.EpisodeStream,
     actors.Turn,
     actors.Summary,
@@ -48,7 +49,8 @@ ALIASES = {"Message", "Policy", "Scorer"}
 INTERNAL = {"add", "check_task", "ignores_tools", "make_executor", "needs_seed", "of_checkpoint", "retriable"}
 INTERNAL |= {"leave_out", "warn", "with_params", "without_tokens"}
 INTERNAL |= {"how_it_ended", "finish_run", "is_policys", "new_positions", "prepare_run", "with_model"}
-INTERNAL |= {"body", "positions"}
+INTERNAL |= {"body", "positions", "adapt_sandbox", "prepare_for", "sandbox_specs", "has_image", "sizes"}
+INTERNAL |= {"attach", "mark_closed", "require_unbroken", "run_command", "run_python", "shares_loopback"}
 
 
 def signature(name, function):

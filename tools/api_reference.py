@@ -23,7 +23,9 @@ SECTIONS = {
     "Policies": "Policy Turn Decision ChatPolicy Agent AgentContext ScriptedPolicy with_fallback "
     "guarded batched",
     "Models": "ChatModel LocalModel Model record_call image_part Message Reply ToolCall",
-    "Scorers": "Scorer Score Matcher Judge Rubric final_answer isolated_scorer",
+    "Scorers": "Scorer Score Matcher CodeScorer Judge Rubric final_answer isolated_scorer",
+    "Sandboxes": "SandboxSpec SandboxOptions Sandbox sandbox_tools current_sandbox open_sandbox "
+    "CommandResult Command",
     "Results": "open_run RunResult Summary Estimate Spend StageFailures Pace Bottleneck Meter",
     "Records": "Episode StepRecord LiveStep Failure Lineage ModelCall Usage Attempt Trace "
     "Conversation Exchange ProgramRun",
@@ -31,7 +33,7 @@ SECTIONS = {
     "Training": "export_run export_targets load_export ExportReport GRPORollouts",
     "Serving": "create_service",
     "Errors": "ActorsError ConfigError ContractError InvalidAction ModelError ContextOverflow FatalError "
-    "RunStopped GitHubUnavailable GitHubRateLimited",
+    "SandboxError RunStopped GitHubUnavailable GitHubRateLimited",
 }
 NOT_EXPORTED = {
     "protocol.chat": "Attempt ToolCall",

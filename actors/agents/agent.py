@@ -13,22 +13,24 @@ from typing import TYPE_CHECKING, Any
 import anyio.lowlevel
 
 from actors.agents.context import NEEDS_ASYNCIO, AgentContext, context_for
-from actors.agents.programs import Program, folder_for, make_folder
-from actors.agents.session import Session, provider_keys
-from actors.agents.supervisor import remove_folder
+from actors.agents.places import Place, place_for
+from actors.agents.programs import Program
+from actors.agents.session import FilledContext, Session, provider_keys
 from actors.hooks.calling import call_hook
 from actors.hooks.threads import run_in_thread
 from actors.hooks.validation import recordable
 from actors.hooks.wrapper import describe
 from actors.models.dialects.chat import read_message
+from actors.models.replies import field_of, list_at
 from actors.policies.chat import ChatPolicy
-from protocol.chat import POLICY, Message, ModelCall, Reply, images_in, is_messages
+from protocol.chat import POLICY, Message, ModelCall, Reply, images_in, is_messages, text_of
 from protocol.context import Caller, EpisodeContext, RuntimeResources, current_caller, current_episode
-from protocol.errors import ConfigError, ContextOverflow, FatalError
+from protocol.errors import ConfigError, FatalError
 from protocol.interfaces import Decision, Model, Turn
 from protocol.json_data import as_text
 from protocol.logs import WATCH_LOG, log
-from protocol.records import NO_CALLS, REFUSED_REQUEST
+from protocol.records import NO_CALLS, NO_POLICY_CALLS
+from protocol.sandboxes import SandboxOptions, SandboxSpec
 
 if TYPE_CHECKING:
     from actors.agents.gateway import Gateway
@@ -42,8 +44,10 @@ class Agent:
     """A policy that runs an agent you already have, once for each of the environment's turns.
 
     The agent calls a loopback gateway as if that were its provider, in chat completions, Responses or
-    Messages. Each request goes to `model`, and is limited, budgeted, journalled and recorded. A program runs
-    with your rights, and so do the commands that a model has it run.
+    Messages. Each request goes to `model`, and is limited, budgeted, journalled and recorded.
+
+    A program runs in the episode's sandbox if the environment has one or the run's `sandbox` is given, and a
+    preset with no `cwd` always does. Otherwise it has your rights, as do the model's commands.
 
     Args:
         agent: A function, async or plain, that takes an `AgentContext` and returns the answer. Or a command,
@@ -53,6 +57,7 @@ class Agent:
         roles: Other models, each for the requests that name its key. Their replies are never trained on.
         env: Further variables for a program. It inherits none whose name marks it as a secret.
         cwd: A program's working directory. By default this process's, or for a preset a new empty folder.
+        mounts: Files and folders that a program needs in a sandbox, besides those that its command names.
 
     Raises:
         ConfigError: `agent` is none of those, or a setting does not apply to it.
@@ -82,12 +87,13 @@ class Agent:
         roles: Mapping[str, Model] | None = None,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
+        mounts: Sequence[str | os.PathLike[str]] | None = None,
     ) -> None:
         if POLICY in (roles := dict(roles or {})):
             raise ConfigError(
                 f"`{POLICY}` is the role of the agent's own model; give the other one another name"
             )
-        self._given, self._options = agent, {"roles": roles, "env": env, "cwd": cwd}
+        self._given, self._options = agent, {"roles": roles, "env": env, "cwd": cwd, "mounts": mounts}
         self._models = {POLICY: model, **roles}
         for each in self._models.values():
             if not hasattr(each, "complete"):
@@ -95,7 +101,9 @@ class Agent:
                     f"an Agent needs a model, such as ChatModel(NAME, base_url=...), not {each!r:.80}"
                 )
         self._agent = (
-            _checked_function(agent, env, cwd) if callable(agent) else Program(agent, env or {}, cwd)
+            _checked_function(agent, env, cwd, mounts)
+            if callable(agent)
+            else Program(agent, env or {}, cwd, mounts or ())
         )
         self.runs_program = isinstance(self._agent, Program)
         if isinstance(self._agent, Program) and any(map(self._agent.mentions, provider_keys(self._models))):
@@ -112,13 +120,20 @@ class Agent:
 
     async def prepare_run(self, resources: RuntimeResources) -> None:
         """Internal: see `PreparesRun`."""
-        if isinstance(self._agent, Program):
-            await run_in_thread(self._agent.find)
         if await _gateway(resources) is None and self.runs_program:
             raise ConfigError(NEEDS_ASYNCIO)
 
     async def finish_run(self, resources: RuntimeResources) -> None:
         """Internal: the gateway stays, for the runtime's other runs."""
+
+    def adapt_sandbox(self, spec: SandboxSpec | None, options: SandboxOptions | None) -> SandboxSpec | None:
+        """Internal: see `PlaysInSandbox`."""
+        return self._agent.adapt_sandbox(spec, options) if isinstance(self._agent, Program) else spec
+
+    def prepare_for(self, specs: Sequence[SandboxSpec], options: SandboxOptions) -> None:
+        """Internal: see `PlaysInSandbox`."""
+        if isinstance(self._agent, Program):
+            self._agent.prepare_for(specs, options)
 
     async def __call__(self, turn: Turn) -> Decision:
         if (context := current_episode.get()) is None or not context.resources.on_runtime_thread:
@@ -128,7 +143,7 @@ class Agent:
             await player.open(self._models, turn.rng.getrandbits(63))
         try:
             return await player.policy(turn)
-        except _FilledContext:
+        except FilledContext:
             return Decision(stop="context_overflow")
 
 
@@ -137,15 +152,11 @@ def check_agent(agent: Any) -> None:
     if isinstance(agent, Agent):
         agent = agent._agent
     elif callable(agent):
-        _checked_function(agent, None, None)
+        _checked_function(agent)
     else:
-        agent = Program(agent, {}, None)
+        agent = Program(agent, {}, None, ())
     if isinstance(agent, Program):
         agent.find()
-
-
-class _FilledContext(Exception):
-    """The agent gave up when its history outgrew the model's context."""
 
 
 class _Player:
@@ -154,7 +165,7 @@ class _Player:
     def __init__(self, agent: Callable[[AgentContext], Any] | Program, context: EpisodeContext) -> None:
         self.policy = ChatPolicy(self, action_mode="text")
         self._agent, self._context = agent, context
-        self._folder = folder_for(context.run, context.episode)
+        self._place: Place | None = None
         self._base_url: str | None = None
 
     async def open(self, models: Mapping[str, Model], seed: int) -> None:
@@ -165,42 +176,39 @@ class _Player:
         async def close() -> None:
             if gateway is not None:
                 del gateway.sessions[session.secret]
-            if isinstance(self._agent, Program):
-                await run_in_thread(remove_folder, self._folder)
+            if self._place is not None:
+                await self._place.close()
 
         context.after_play.append(close)
         if gateway is not None:
             gateway.sessions[session.secret], self._base_url = session, f"http://127.0.0.1:{gateway.port}/v1"
-        if isinstance(self._agent, Program):
-            await run_in_thread(make_folder, self._folder)
+            self._place = place_for(context, gateway.port) if isinstance(self._agent, Program) else None
 
     async def complete(self, messages: Sequence[Message], **params: Any) -> Reply:
         context, session, tools = self._context, self._session, params.get("tools", ())
         current_caller.set(Caller())
         calls_before = len(context.calls)
-        try:
-            answer = await session.play(functools.partial(self._run_agent, messages, tools))
-        except ContextOverflow:
-            if any(call.usage or call.finish_reason for call in context.calls[calls_before:]):
-                raise _FilledContext from None
-            raise
-        if len(context.calls) == calls_before and not any(REFUSED_REQUEST in note for note in context.notes):
+        answer = await session.play(functools.partial(self._run_agent, messages, tools))
+        if not (calls := context.calls[calls_before:]):
             self._warn_of_no_calls()
+        elif all(call.role for call in calls):
+            context.add_note(f"{NO_POLICY_CALLS}, as it named only the models of its `roles`")
         elif any(images_in(message.get("content")) for message in messages) and not session.has_shown_image:
             context.add_note("the task has an image, which the agent never showed to the model")
-        if tools and isinstance(self._agent, Program):
+        if tools and isinstance(self._agent, Program) and context.sandbox is None:
             context.add_note("the environment has tools of its own, which an agent's program cannot call")
         return read_message(self._as_message(answer), ModelCall(""), len(messages))
 
     async def _run_agent(self, messages: Sequence[Message], tools: Sequence[Any]) -> Any:
         if not isinstance(self._agent, Program):
             return await call_hook(self._agent, context_for(messages, tools, self._session, self._base_url))
-        if self._base_url is None:
+        if self._base_url is None or self._place is None:
             raise FatalError(NEEDS_ASYNCIO)
-        return await self._agent.run(messages, self._session, self._base_url, self._folder)
+        return await self._agent.run(messages, self._session, self._base_url, self._place)
 
     def _as_message(self, answer: Any) -> Message:
         answer = recordable(answer.message if isinstance(answer, Reply) else answer, "the agent's answer")
+        answer = _from_langchain(answer)
         if answer in (None, ""):
             self._context.add_note("the agent gave no answer")
         if not (is_messages([answer]) and answer["role"] == "assistant"):
@@ -219,6 +227,12 @@ class _Player:
             log(logging.WARNING, "agent_made_no_call", self._context, logger=WATCH_LOG, problem=problem)
 
 
+def _from_langchain(answer: Any) -> Any:
+    """The text of LangChain's message, or of the last one in a graph's state. Anything else is unchanged."""
+    last = [answer, *list_at(answer, "messages")][-1]
+    return text_of(last["content"]) if field_of(last, "type") == "ai" and "content" in last else answer
+
+
 class _Warned:
     def __init__(self) -> None:
         self.runs: set[str] = set()
@@ -227,11 +241,9 @@ class _Warned:
         self.runs.clear()
 
 
-def _checked_function(
-    function: Callable[..., Any], env: object, cwd: object
-) -> Callable[[AgentContext], Any]:
-    if env is not None or cwd is not None:
-        raise ConfigError("env and cwd are for an agent that is a program; a function shares this process's")
+def _checked_function(function: Callable[..., Any], *for_programs: object) -> Callable[[AgentContext], Any]:
+    if any(setting is not None for setting in for_programs):
+        raise ConfigError("env, cwd and mounts are for an agent that is a program; leave them out")
     try:
         inspect.signature(function).bind(None)
     except TypeError:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio.from_thread
 import anyio.lowlevel
@@ -15,6 +15,9 @@ from protocol.chat import POLICY, Message, Reply
 from protocol.errors import FatalError
 from protocol.interfaces import Model
 from protocol.json_data import copy_json
+
+if TYPE_CHECKING:
+    from actors.sandboxes.base import Sandbox
 
 NEEDS_ASYNCIO = (
     "the agents' gateway needs an asyncio event loop; on Trio, an agent can use only context.model"
@@ -43,6 +46,13 @@ class AgentContext:
         if self._base_url is None:
             raise FatalError(NEEDS_ASYNCIO)
         return self._base_url
+
+    @property
+    def sandbox(self) -> "Sandbox":
+        """The episode's sandbox. Reading it is an error if the environment has none."""
+        from actors.sandboxes.opening import current_sandbox
+
+        return current_sandbox()
 
 
 def context_for(

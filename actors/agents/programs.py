@@ -8,29 +8,30 @@ import re
 import shlex
 import shutil
 import site
-import tempfile
+import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from actors.agents.presets import PRESETS, Setting
-from actors.agents.processes import MAX_OUTPUT_BYTES, Launch, Process
+from actors.agents.places import Ending, InSandbox, Place
+from actors.agents.presets import PRESETS, Finish, Setting
 from actors.agents.prompts import as_prompt
 from actors.agents.session import Session, name_of
-from actors.agents.supervisor import remove_folder
-from actors.hooks.shortages import as_shortage
 from actors.hooks.threads import run_in_thread
+from actors.processes.running import MAX_OUTPUT_BYTES, Launch
+from actors.sandboxes.containers import ContainerSandbox
+from actors.sandboxes.system import installation, is_in_system
 from protocol.chat import POLICY, Message
-from protocol.errors import ActorsError, ConfigError, ContractError, FatalError
+from protocol.errors import ActorsError, ConfigError, ContractError
 from protocol.images import kind_of
 from protocol.json_data import safe_text
+from protocol.sandboxes import SandboxOptions, SandboxSpec
 from protocol.traces import ProgramRun
 
 RECORDED_CHARACTERS = 4_000
 
 _PLACEHOLDER = re.compile(r"\{prompt(_file)?\}")
 _ARGUMENT = re.compile(r"(--?[\w.-]+=|@)?\{(prompt(?:_file)?)\}")
-_SECRET_NAME = re.compile(r"(?i)(^|_)((API|ACCESS)?KEY|TOKEN|SECRET|PASSWORD|CREDENTIALS?|HEADERS)(_|$)")
-_TOO_LONG = "use {prompt_file} in the command, or leave {prompt} out so that the prompt is standard input"
 
 
 class AgentFailed(ActorsError):
@@ -43,7 +44,11 @@ class Program:
     """A command or a preset. It holds no episode's state. Making one raises ConfigError."""
 
     def __init__(
-        self, command: str | Sequence[str], env: Mapping[str, str], cwd: str | os.PathLike[str] | None
+        self,
+        command: str | Sequence[str],
+        env: Mapping[str, str],
+        cwd: str | os.PathLike[str] | None,
+        mounts: Sequence[str | os.PathLike[str]],
     ) -> None:
         self._preset_name = command.strip().lower() if isinstance(command, str) else ""
         preset = PRESETS.get(self._preset_name)
@@ -54,6 +59,7 @@ class Program:
             raise ConfigError("an agent's env maps the names of variables to their values, all as text")
         self._env = dict(env)
         self._cwd = None if cwd is None and preset else Path(cwd or ".").absolute()
+        self._mounts = [Path(path).absolute() for path in SandboxSpec(mounts=mounts).mounts]
 
     def mentions(self, key: str) -> bool:
         return any(key in text for text in (*self._argv, *self._env.values()))
@@ -76,67 +82,128 @@ class Program:
             f"there is no program {name!r} to run as the agent; the presets are {', '.join(PRESETS)}"
         )
 
-    async def run(self, messages: Sequence[Message], session: Session, base_url: str, folder: Path) -> str:
-        """Runs the program for one turn, and returns its answer."""
-        launch, process = await run_in_thread(self._prepare, messages, session, base_url, folder), Process()
+    def prepare_for(self, specs: Sequence[SandboxSpec], options: SandboxOptions) -> None:
+        if not specs or not all(_is_container(spec, options) for spec in specs):  # An image may have it.
+            self.find()
+        if missing := next((path for path in self._mounts if not path.exists()), None):
+            raise ConfigError(f"there is no {missing} to show to the agent; check --agent-mount")
+
+    def adapt_sandbox(self, spec: SandboxSpec | None, options: SandboxOptions | None) -> SandboxSpec | None:
+        if options is not None and options.backend == "none":
+            return spec
+        if spec is None and options is None and self._cwd is not None:
+            return None
+        spec = spec or SandboxSpec()
+        shown = [*self._named_files().values(), *self._mounts]
+        if _is_container(spec, options or SandboxOptions()):
+            shown += self._installation() if self._is_portable() else ()
+        else:
+            shown += self._installation()
+        return replace(spec, mounts=[*spec.mounts, *shown])
+
+    def _installation(self) -> list[Path]:
         try:
-            await process.run(launch, folder)
+            return installation(Path(self.find()))
+        except ConfigError:
+            return []
+
+    def _is_portable(self) -> bool:
+        """Whether it is installed here, and apart from the host's system, so that a container can have it."""
+        paths = self._installation()
+        return bool(paths) and not any(map(is_in_system, paths))
+
+    def _named_files(self) -> dict[str, Path]:
+        """The arguments that are paths of files, such as a script's."""
+        paths = {argument: (self._cwd or Path.cwd()) / argument for argument in self._argv[1:]}
+        return {name: Path(os.path.normpath(path)) for name, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113 - it never raises.
+
+    async def run(self, messages: Sequence[Message], session: Session, base_url: str, place: Place) -> str:
+        """Runs the program for one turn, and returns its answer."""
+        launch, files = await run_in_thread(self._prepare, messages, session, base_url, place)
+        await place.write(files)
+        ending = Ending()
+        try:
+            await place.run(launch, ending)
         except OSError as error:
-            if error.errno == errno.E2BIG:
-                raise ContractError(f"the prompt is too long for an argument; {_TOO_LONG}") from None
-            if as_shortage(error):
+            if error.errno != errno.E2BIG:
                 raise
-            raise FatalError(f"cannot start the agent {launch.argv[0]}: {error.strerror}") from None
+            raise ContractError(f"the prompt is too long for an argument; {self._other_way()}") from None
         finally:
-            stdout, stderr = session.scrub(process.stdout.text()), session.scrub(process.stderr.text())
+            stdout, stderr = session.scrub(ending.stdout), session.scrub(ending.stderr)
             ends = (text[-RECORDED_CHARACTERS:] for text in (stdout, stderr))
-            session.context.add_program_run(process.exit_status, *ends)
-        if status := process.exit_status:
-            raise AgentFailed(self._failure(status, stderr.strip() or stdout.strip(), session))
+            session.context.add_program_run(ending.exit_status, *ends)
+        if status := ending.exit_status:
+            raise AgentFailed(self._failure(status, stderr.strip() or stdout.strip(), session, place))
         if preset := PRESETS.get(self._preset_name):
-            return (
-                await run_in_thread(preset.read_answer, folder / "home", stdout, session.last_text)
+            report = await place.read(f"home/{preset.report}") if preset.report else b""
+            return preset.read_answer(
+                Finish(stdout, session.last_text, report, session.context.add_note)
             ).strip()
-        if process.stdout.was_cut:
+        if ending.was_cut:
             session.context.add_note(
                 f"the agent printed over {MAX_OUTPUT_BYTES >> 20} MiB, so its answer is the end"
             )
         return stdout.strip()
 
-    def _prepare(self, messages: Sequence[Message], session: Session, base_url: str, folder: Path) -> Launch:
-        prompt = safe_text(as_prompt(messages, lambda url: f"[image: {_saved(url, folder)}]"))
-        (prompt_file := folder / "prompt.txt").write_text(prompt, encoding="utf-8", newline="")
-        arguments, env = self._argv[1:], _inherited(session)
+    def _prepare(
+        self, messages: Sequence[Message], session: Session, base_url: str, place: Place
+    ) -> tuple[Launch, dict[str, bytes]]:
+        """How to start it, and the files to write first."""
+        folder, files = place.folder, dict[str, bytes]()
+        prompt = safe_text(as_prompt(messages, lambda url: f"[image: {_saved(url, folder, files)}]"))
+        files["prompt.txt"], prompt_file = prompt.encode(), str(folder / "prompt.txt")
+        arguments, env = self._argv[1:], place.inherited(session)
         if preset := PRESETS.get(self._preset_name):
-            (home := folder / "home").mkdir(exist_ok=True)
-            start = preset.start(Setting(name_of(session.models[POLICY]), base_url, home))
+            start = preset.start(Setting(name_of(session.models[POLICY]), base_url, folder / "home"))
+            files |= {f"home/{name}": text.encode() for name, text in {".keep": "", **start.files}.items()}
             # With the user's own home it would load their keys, plugins and instructions.
             env = {name: value for name, value in env.items() if not name.startswith("XDG_")}
-            env |= {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase(), **start.env}
+            env |= {"HOME": str(folder / "home"), "PYTHONUSERBASE": site.getuserbase(), **start.env}
             arguments = list(start.arguments)
-        (cwd := self._cwd or folder / "work").mkdir(exist_ok=True)
-        env |= {"PWD": str(cwd), **self._env}
+        env |= self._env
         env |= _gateway_variables(base_url, session.secret, env)
 
-        values = {"prompt": prompt, "prompt_file": str(prompt_file)}
+        values = {"prompt": prompt, "prompt_file": prompt_file}
         matches = [_ARGUMENT.fullmatch(argument) for argument in arguments]
+        paths = self._named_files() if session.context.sandbox else {}
         argv = [
-            (m[1] or "") + values[m[2]] if m else each for each, m in zip(arguments, matches, strict=True)
+            (match[1] or "") + values[match[2]] if match else str(paths.get(each, each))
+            for each, match in zip(arguments, matches, strict=True)
         ]
         if any("\0" in argument for argument in argv):
-            raise ContractError(f"the prompt holds a NUL character, which no argument can; {_TOO_LONG}")
-        return Launch([self.find(), *argv], env, str(cwd), os.devnull if any(matches) else str(prompt_file))
+            raise ContractError(
+                f"the prompt holds a NUL character, which no argument can; {self._other_way()}"
+            )
+        if preset and self._cwd and session.context.sandbox:
+            session.context.add_note("the agent worked in the episode's sandbox, and not in its `cwd`")
+        is_images = isinstance(session.context.sandbox, ContainerSandbox) and not self._is_portable()
+        program = Path(self._argv[0]).name if is_images and self._installation() else self._argv[0]
+        argv.insert(0, program if is_images else self.find())
+        return Launch(argv, env, str(self._cwd or ""), os.devnull if any(matches) else prompt_file), files
 
-    def _failure(self, status: int, output: str, session: Session) -> str:
+    def _other_way(self) -> str:
+        if self._preset_name in PRESETS:
+            return f"{self._preset_name} takes it in no other way, so use another agent for this task"
+        return "use {prompt_file} in the command, or leave {prompt} out so that the prompt is standard input"
+
+    def _failure(self, status: int, output: str, session: Session, place: Place) -> str:
         ending = ProgramRun(0, status, "", "").how_it_ended
         last_lines = " | ".join(line.strip() for line in output.splitlines()[-3:] if line.strip())[-500:]
         message = f"the agent {ending}" + (f": {last_lines}" if last_lines else ", and printed nothing")
-        withheld = os.environ.keys() - _inherited(session).keys() - self._env.keys()
-        if missed := sorted(name for name in withheld if name in output and not _is_ours(name)):
-            message += (
-                f"; {missed[0]} was kept from it as a secret, which --agent-env {missed[0]} (env=) undoes"
-            )
+        withheld = os.environ.keys() - place.inherited(session).keys() - self._env.keys()
+        words = set(re.findall(r"\w{4,}", output))
+        if missed := sorted(name for name in withheld & words if not _is_ours(name)):
+            message += f"; {missed[0]} was kept from it, which --agent-env {missed[0]} (env=) undoes"
+        elif isinstance(place, InSandbox) and not session.last_text:
+            is_container = isinstance(place.sandbox, ContainerSandbox)
+            message += "; if it lacks a file in the sandbox, pass --agent-mount PATH (mounts=)"
+            message += ", or install it in the image" * is_container
         return message
+
+
+def _is_container(spec: SandboxSpec, options: SandboxOptions) -> bool:
+    is_default = options.backend == "auto" and sys.platform != "linux"
+    return spec.has_image or bool(options.image) or options.backend in ("docker", "podman") or is_default
 
 
 def _checked(command: str | Sequence[str]) -> list[str]:
@@ -165,15 +232,6 @@ def _checked(command: str | Sequence[str]) -> list[str]:
     return argv
 
 
-def _inherited(session: Session) -> dict[str, str]:
-    """This process's variables, less those that are named as secrets or that hold a model's key."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if not _SECRET_NAME.search(name) and session.scrub(value) == value
-    }
-
-
 def _gateway_variables(base_url: str, secret: str, env: Mapping[str, str]) -> dict[str, str]:
     direct = ",".join(filter(None, (env.get("no_proxy") or env.get("NO_PROXY"), "127.0.0.1")))
     return {
@@ -190,22 +248,11 @@ def _is_ours(variable: str) -> bool:
     return variable in _gateway_variables("", "", {})
 
 
-def _saved(url: str, folder: Path) -> str:
-    """Where a program finds an image: its link, or the file that it is written to."""
+def _saved(url: str, folder: Path, files: dict[str, bytes]) -> str:
+    """Where a program finds an image: its link, or a file, which is added to `files`."""
     if not url.startswith("data:"):
         return url
     content = base64.b64decode(url.partition(",")[2])
-    path = folder / f"image-{hashlib.sha256(content).hexdigest()[:12]}.{kind_of(content) or 'bin'}"
-    path.write_bytes(content)
-    return str(path)
-
-
-def folder_for(run: str, episode: str) -> Path:
-    """The same on a resume, because the path is in an agent's requests, and in the replies to them."""
-    name = hashlib.sha256(safe_text(episode).encode()).hexdigest()[:12]
-    return Path(tempfile.gettempdir()).resolve() / f"episode-{run}-{name}"
-
-
-def make_folder(folder: Path) -> None:
-    remove_folder(folder)
-    folder.mkdir(mode=0o700)
+    name = f"image-{hashlib.sha256(content).hexdigest()[:12]}.{kind_of(content) or 'bin'}"
+    files[name] = content
+    return str(folder / name)

@@ -7,7 +7,7 @@ import secrets
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, AnyStr, TypeVar
+from typing import Any, AnyStr, NamedTuple, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -18,6 +18,7 @@ from actors.agents.history import Replies, digest_of, with_dropped_fields
 from actors.agents.stored import StoredReplies
 from actors.models.caching import history_grows
 from actors.models.chat_model import ChatModel, relay, relay_untranslated, secrets_of, served_name, speaks
+from actors.models.replies import parse_body
 from actors.policies.chat import TOOLS_UNSEEN, MayIgnoreTools
 from protocol.chat import POLICY, Message, Reply, images_in, without_provider_fields
 from protocol.context import Caller, EpisodeContext, Exchanged, current_caller
@@ -31,7 +32,7 @@ from protocol.errors import (
     explain,
 )
 from protocol.interfaces import Model
-from protocol.json_data import copy_json
+from protocol.json_data import copy_json, dumps
 from protocol.records import REFUSED_REQUEST
 
 T = TypeVar("T")
@@ -41,11 +42,16 @@ GRACE_SECONDS = 5.0
 _SECRET = rb"episode-[0-9a-f]{48}"
 _ADDRESS = rb"127\.0\.0\.1:%d\b"
 _JOINABLE = 64
+_MAX_FRUITLESS_SUMMARIES = 3
 
 
 class TurnOver(ActorsError):
     def __str__(self) -> str:
         return "the agent's turn is over, so its model calls are refused"
+
+
+class FilledContext(Exception):
+    """The agent gave up when its history outgrew the model's context."""
 
 
 @dataclass(slots=True, eq=False)
@@ -87,6 +93,7 @@ class Session:
         self._keys = provider_keys(models)
         self._replies = {role: Replies() for role in models}
         self._turn: _Turn | None = None
+        self._answered: set[_Kind] = set()
 
     async def play(self, agent: Callable[[], Awaitable[T]]) -> T:
         """Runs one turn of the agent. Its calls that are still in flight when it ends are cancelled."""
@@ -102,19 +109,30 @@ class Session:
                         error = raised
             finally:
                 self._turn = None
-            if (
-                turn.over_budget is None or turn.failure is not None
-            ):  # Or else they are to be paid for anyway.
+            # Past the budget, calls in flight are left to end, as they are to be paid for anyway.
+            if turn.over_budget is None or turn.failure is not None:
                 calls.cancel_scope.cancel()
         if turn.failure is not None:
             raise turn.failure
-        if error is not None or turn.agents_scope.cancelled_caught:
-            raise turn.over_budget or turn.overflow or error or TurnOver()
+        has_given_up = error is not None or turn.agents_scope.cancelled_caught
+        if turn.overflow and (has_given_up or turn.over_budget or not turn.has_reply):
+            if error is not None:
+                self.context.add_note(self.scrub(f"the agent then ended with {explain(error):.300}"))
+            if turn.overflow_kind not in self._answered:  # So the model has not had its chance.
+                raise ModelError(f"the agent's prompt never fitted the model's context: {turn.overflow}")
+            if turn.over_budget is None:
+                raise FilledContext
+        if turn.refusal and not (turn.has_reply or turn.over_budget):  # An agent may hide that in an answer.
+            raise ModelError(self.scrub(f"none of the agent's requests was answered: {turn.refusal}"))
+        if has_given_up:
+            raise turn.over_budget or error or TurnOver()
         return answer
 
     def refuse(self, refusal: Refusal) -> Refusal:
         """Notes a refusal, which may lower the score by no fault of the model."""
         self.context.add_note(self.scrub(f"{REFUSED_REQUEST}: {refusal}"))
+        if self._turn is not None:
+            self._turn.refusal = refusal
         return refusal
 
     def scrub(self, text: AnyStr) -> AnyStr:
@@ -147,7 +165,9 @@ class Session:
     async def complete(self, messages: Sequence[Message], params: Mapping[str, Any]) -> Reply:
         """A request that comes without HTTP, from `context.model`."""
         body = {"messages": messages, **params}
-        own = {name: value for name, value in params.items() if name != "model"}
+        if self._keys and (scrubbed := self.scrub(encoded := dumps(body))) != encoded:
+            messages = (body := parse_body(scrubbed))["messages"]
+        own = {name: value for name, value in body.items() if name not in ("model", "messages")}
         try:
             APIS["chat"].read_request(body)
         except Refusal as refusal:
@@ -165,6 +185,7 @@ class Session:
         self.has_shown_image = self.has_shown_image or any(images_in(each.get("content")) for each in told)
         current_caller.set(Caller(digest=call.digest, role=None if role == POLICY else role))
         history_grows.set(None)
+        kind = _Kind(role, bool(asked.tools))
         try:
             with call.scope:
                 async with self.context.model_slot():
@@ -176,13 +197,14 @@ class Session:
                 )
                 self._replies[role].add(message, copy_json(reply.message))
                 asked, call.outcome = asked._replace(call=reply.call.id, reply=message), reply
-                turn.overflow = None
+                self._answered.add(kind)
+                turn.take_reply(kind)
                 if role == POLICY:
                     self.last_text = reply.text
         except Exception as error:
             call.outcome = error
             turn.calls.remove(call)
-            self._take_error(error, turn)
+            self._take_error(error, kind, turn)
         finally:
             if not isinstance(call.outcome, EpisodeBudgetSpent):
                 self.context.add_exchange(asked)
@@ -219,18 +241,25 @@ class Session:
             if settings.get(name) not in (None, theirs):
                 self.context.add_note(f"the run's `{name}` replaced the agent's own")
 
-    def _take_error(self, error: Exception, turn: "_Turn") -> None:
+    def _take_error(self, error: Exception, kind: "_Kind", turn: "_Turn") -> None:
         if isinstance(error, EpisodeBudgetSpent):
             turn.over_budget = error
             turn.agents_scope.deadline = min(turn.agents_scope.deadline, anyio.current_time() + GRACE_SECONDS)
         elif isinstance(error, ContextOverflow):
-            turn.overflow = error
+            turn.take_overflow(error, kind)
             self.context.add_note("a request of the agent's did not fit the model's context")
         elif isinstance(error, ModelError) and not (error.retriable or isinstance(error, FatalError)):
             self.refuse(Refusal(str(error)))
         else:  # An agent that carried on after an outage would be scored on it.
             turn.failure = turn.failure or error
             turn.agents_scope.cancel()
+
+
+class _Kind(NamedTuple):
+    """Tells an agent's work from its side calls, such as a summary of its history, which offer no tools."""
+
+    role: str
+    has_tools: bool
 
 
 @dataclass(slots=True)
@@ -243,8 +272,28 @@ class _Turn:
     """Those that a retry may join."""
     failure: Exception | None = None
     over_budget: EpisodeBudgetSpent | None = None
+    refusal: Refusal | None = None
+    has_reply: bool = False
     overflow: ContextOverflow | None = None
-    """Set while the latest call to end was too long for the model."""
+    """Set from when a request was too long for the model until one of its kind is answered."""
+    overflow_kind: _Kind | None = None
+    has_summarised: bool = False
+    """Whether a call of another kind has been answered since the latest overflow."""
+    fruitless_summaries: int = 0
+
+    def take_reply(self, kind: _Kind) -> None:
+        if kind == self.overflow_kind:
+            self.overflow, self.fruitless_summaries = None, 0
+        self.has_reply, self.has_summarised = True, self.overflow is not None
+
+    def take_overflow(self, error: ContextOverflow, kind: _Kind) -> None:
+        """An agent whose prompt can never fit may pay for one summary after another, so it is stopped."""
+        self.fruitless_summaries += self.has_summarised
+        if self.overflow is None or kind.has_tools:
+            self.overflow, self.overflow_kind = error, kind
+        self.has_summarised = False
+        if self.fruitless_summaries >= _MAX_FRUITLESS_SUMMARIES:
+            self.agents_scope.cancel()
 
     def forget_old_calls(self) -> None:
         if len(self.calls) > 2 * _JOINABLE:

@@ -11,6 +11,7 @@ from actors.engine.runtime import Runtime
 from actors.runs.summary import aligned, plural
 from protocol.interfaces import Decision, EnvFactory, Environment, Turn
 from protocol.records import Episode, Failure, Lineage, episode_name
+from protocol.sandboxes import SandboxOptions
 
 MAX_MISMATCHES = 100
 _MISMATCHES_SHOWN = 10
@@ -63,7 +64,12 @@ class Replay:
 
 
 async def replay_run(
-    run: RunLike, *, env: Environment | EnvFactory, force: bool = False, limits: Limits | None = None
+    run: RunLike,
+    *,
+    env: Environment | EnvFactory,
+    force: bool = False,
+    limits: Limits | None = None,
+    sandbox: SandboxOptions | str | None = None,
 ) -> Replay:
     """Replays each episode's actions in a new environment, up to the first step that differs.
 
@@ -74,6 +80,7 @@ async def replay_run(
         env: The environment to check, or its factory.
         force: Whether to replay even if the environment is not `replayable`, repeating its side effects.
         limits: How much runs at once, and the deadlines. By default `Limits()`, with room for one group.
+        sandbox: How sandboxes are made, as for a run.
 
     Returns:
         The counts of identical and different episodes, and where they differ.
@@ -97,7 +104,9 @@ async def replay_run(
     async with (
         recorded_tasks(source, _replay_origin) as tasks,
         Runtime(limits or source.limits()) as runtime,
-        runtime.stream(tasks, env=env, policy=_stop_policy, samples=source.settings["samples"]) as episodes,
+        runtime.stream(
+            tasks, env=env, policy=_stop_policy, samples=source.settings["samples"], sandbox=sandbox
+        ) as episodes,
     ):
         async for replayed in episodes:
             recorded = tasks.episode(replayed.task_id, replayed.sample)

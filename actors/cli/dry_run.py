@@ -21,7 +21,7 @@ from protocol.errors import ActorsError, require_count
 from protocol.images import estimate_tokens
 from protocol.interfaces import Decision, Environment, Model, Policy, Tasks, Turn, ValidatedTasks
 from protocol.json_data import dumps, to_json_data
-from protocol.records import Episode, Task
+from protocol.records import DRY_RUN, Episode, Task
 
 SHOWN = 3
 MEASURED = 20
@@ -77,7 +77,7 @@ class _FirstTurnOnly(Wrapper):
             self.captured.append(captured)
         else:
             self.captured.append(None)
-        return Decision(stop="dry_run")
+        return Decision(stop=DRY_RUN)
 
 
 async def preview(env: Environment, policy: str | None, model: ModelOptions, options: RunOptions) -> Preview:
@@ -100,10 +100,11 @@ async def preview(env: Environment, policy: str | None, model: ModelOptions, opt
     elif isinstance(tasks, Sized):
         count = min(len(tasks), most or len(tasks))
     result = await run_episodes(
-        await _first_tasks(tasks, min(count or MEASURED, MEASURED)),
+        await _first_tasks(tasks, min(count or MEASURED, SHOWN if env.sandbox else MEASURED)),
         env=replace(env, scorer=None, group_scorer=None),
         policy=player,
         seed=options["seed"],
+        sandbox=options.get("sandbox"),
         limits=Limits(episodes=1),  # One at a time, so that the requests come in the tasks' order.
     )
     _raise_any_failure(result.episodes)

@@ -14,6 +14,7 @@ from actors.cli.options.run import (
     RecordOptions,
     WorkerOptions,
 )
+from actors.cli.options.sandbox import SandboxFlags
 from actors.cli.options.scorer import ScorerOptions, with_scorer
 from actors.cli.process import LogLevel, set_up_process
 from actors.cli.runner import RunOutcome, consume_with_progress, run_and_report
@@ -48,6 +49,7 @@ def fork(
     loading: SourceEnvOptions = SourceEnvOptions(),
     scoring: ScorerOptions = ScorerOptions(),
     model: ModelOptions = ModelOptions(),
+    sandboxes: SandboxFlags = SandboxFlags(),
     limits: LimitOptions = LimitOptions(),
     workers: WorkerOptions = WorkerOptions(),
     budgets: BudgetOptions = BudgetOptions(),
@@ -89,6 +91,7 @@ def fork(
         samples=samples, seed=seed, episode_budget=episode_budgets.budget(), workers=workers.to_workers()
     )
     options |= record.run_options(f"{source.settings['env']}-fork") | budgets.run_options()
+    options["sandbox"] = sandboxes.to_options()
     if max_turns is not None:
         options["max_turns"] = max_turns
     if max_invalid is not None:

@@ -10,6 +10,7 @@ from actors.cli.options import Repeated, Samples, Switch, Tasks
 from actors.cli.options.environment import EnvOptions, Isolate, RemoteOptions, with_isolation
 from actors.cli.options.model import ModelOptions, choose_policies
 from actors.cli.options.run import BudgetOptions, EpisodeBudgetOptions, LimitOptions, RecordOptions
+from actors.cli.options.sandbox import SandboxFlags
 from actors.cli.process import LogLevel, run_until_signal, set_up_process, stdout_to_stderr
 from actors.cli.runner import HINT_AFTER_FAILURES, HINT_AFTER_SIGNAL, HINT_AFTER_STOP, suggest_resume
 from actors.cli.terminal import ExitCode, echo, escape_controls, print_error, print_json, print_rows
@@ -40,6 +41,7 @@ def race(
     loading: EnvOptions = EnvOptions(),
     remote: RemoteOptions = RemoteOptions(),
     model: ModelOptions = ModelOptions(),
+    sandboxes: SandboxFlags = SandboxFlags(),
     limits: LimitOptions = LimitOptions(),
     budgets: BudgetOptions = BudgetOptions(),
     episode_budgets: EpisodeBudgetOptions = EpisodeBudgetOptions(),
@@ -53,7 +55,7 @@ def race(
     ----------
     env
         A name from `episodes list`, a data file, a file.py, a folder, a module:factory, github:OWNER/REPO, or
-        an id after gym:, textarena:, reasoning-gym:, mcp: or openenv:.
+        harbor:FOLDER, an id after gym:, textarena:, reasoning-gym:, mcp: or openenv:.
     policy
         Repeat it for each lane: one of the environment's policies, file.py:name, or `model` for --model.
     tasks
@@ -95,6 +97,7 @@ def race(
             max_turns=max_turns,
             max_invalid=max_invalid,
             episode_budget=episode_budgets.budget(),
+            sandbox=sandboxes.to_options(),
         )
         options |= record.run_options(f"race-{loaded.name}") | budgets.run_options()
         directory = str(options["out"])

@@ -8,6 +8,7 @@ from actors.analysis.source_run import SourceRun
 from actors.cli.options import Switch
 from actors.cli.options.environment import SourceEnvOptions
 from actors.cli.options.run import LimitOptions
+from actors.cli.options.sandbox import SandboxFlags
 from actors.cli.process import LogLevel, run_until_signal, set_up_process, stdout_to_stderr
 from actors.cli.terminal import ExitCode, print_error, print_json, print_rows
 from actors.engine.runtime import block_on
@@ -21,6 +22,7 @@ def replay(
     json: Switch = False,
     log_level: LogLevel | None = None,
     loading: SourceEnvOptions = SourceEnvOptions(),
+    sandboxes: SandboxFlags = SandboxFlags(),
     limits: LimitOptions = LimitOptions(),
 ) -> int:
     """Replay a run's recorded actions, and report the first step of each episode that differs.
@@ -44,7 +46,11 @@ def replay(
 
     async def play() -> None:
         env, run_limits = await loading.load(source), limits.limits(source.settings["samples"])
-        results.append(await replay_run(source.path, env=env, force=force, limits=run_limits))
+        results.append(
+            await replay_run(
+                source.path, env=env, force=force, limits=run_limits, sandbox=sandboxes.to_options()
+            )
+        )
 
     with stdout_to_stderr() if json else nullcontext():
         signal_number = block_on(lambda: run_until_signal(play))

@@ -10,6 +10,7 @@ from actors.analysis.source_run import SourceRun
 from actors.cli.options import Switch
 from actors.cli.options.environment import SourceEnvOptions
 from actors.cli.options.run import BudgetOptions, LimitOptions, RecordOptions, WorkerOptions
+from actors.cli.options.sandbox import SandboxFlags
 from actors.cli.options.scorer import ImportedScorer, ScorerOptions
 from actors.cli.process import LogLevel, set_up_process
 from actors.cli.runner import RunOutcome, consume_with_progress, run_and_report
@@ -30,6 +31,7 @@ def rescore(
     record: RecordOptions = RecordOptions(),
     scoring: ScorerOptions = ScorerOptions(),
     loading: SourceEnvOptions = SourceEnvOptions(),
+    sandboxes: SandboxFlags = SandboxFlags(),
     limits: LimitOptions = LimitOptions(),
     workers: WorkerOptions = WorkerOptions(),
     budgets: BudgetOptions = BudgetOptions(),
@@ -53,7 +55,7 @@ def rescore(
     set_up_process(log_level)
     source = SourceRun(run)
     options = record.run_options(f"{source.settings['env']}-rescored") | budgets.run_options()
-    options["workers"] = workers.to_workers()
+    options |= RunOptions(workers=workers.to_workers(), sandbox=sandboxes.to_options())
 
     async def play(outcome: RunOutcome) -> None:
         options.update(await _scorers(source, scoring, group_scorer, loading))

@@ -11,6 +11,7 @@ from actors.cli.options.run import (
     RecordOptions,
     WorkerOptions,
 )
+from actors.cli.options.sandbox import SandboxFlags
 from actors.cli.process import LogLevel, set_up_process, stdout_to_stderr
 from actors.cli.run_file import fill_from_run_file
 from actors.cli.runner import RunOutcome, consume_with_progress, run_and_report
@@ -42,6 +43,7 @@ def run(
     loading: EnvOptions = EnvOptions(),
     remote: RemoteOptions = RemoteOptions(),
     model: ModelOptions = ModelOptions(),
+    sandboxes: SandboxFlags = SandboxFlags(),
     limits: LimitOptions = LimitOptions(),
     workers: WorkerOptions = WorkerOptions(),
     budgets: BudgetOptions = BudgetOptions(),
@@ -56,8 +58,8 @@ def run(
     ----------
     env
         A name from `episodes list`, a data file, a glob, a file.py, a folder, a module:factory,
-        github:OWNER/REPO, or an id after hf:, gym:, textarena:, reasoning-gym:, mcp: or openenv:. Or a
-        run.toml, whose keys are `env` and these flags.
+        github:OWNER/REPO, harbor:FOLDER, or an id after hf:, gym:, textarena:, reasoning-gym:, mcp: or
+        openenv:. Or a run.toml, whose keys are `env` and these flags.
     policy
         One of the environment's policies (by default its first), or your own as file.py:name.
     tasks
@@ -98,6 +100,7 @@ def run(
             enough_groups=enough_groups,
             episode_budget=episode_budgets.budget(),
             workers=workers.to_workers(),
+            sandbox=sandboxes.to_options(),
         )
         return options | budgets.run_options()
 

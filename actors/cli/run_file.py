@@ -12,6 +12,7 @@ from typing import Any, get_args, get_origin
 from cyclopts import Argument, ArgumentCollection, Token
 
 from actors.cli.options import types_of
+from actors.envs.adapters import HARBOR
 from actors.envs.arguments import CliValue
 from actors.envs.built_in import BUILT_IN
 from actors.envs.datasets import is_data_file
@@ -23,7 +24,7 @@ from protocol.errors import ConfigError
 from protocol.json_data import as_text, dumps
 
 MAX_BYTES = 2**20
-_MAY_NAME_CODE = ("env", "policy", "fallback", "scorer", "agent")
+_MAY_NAME_CODE = ("env", "policy", "fallback", "scorer", "agent", "sandbox")
 _LOOKALIKES = re.compile("[\u00a0\u2018\u2019\u201c\u201d]")
 _PATH_AND_SUFFIX = re.compile(r"(.*?)((?::[^\W\d][\w.]*)?(?:=[^=/]*)?)", re.DOTALL)
 
@@ -35,7 +36,7 @@ def fill_from_run_file(_app: object, _commands: object, arguments: ArgumentColle
     """
     flags = {_normalize_key(name): each for each in arguments if not each.children for name in each.names}
     named = flags["env"].tokens
-    if not named or not named[0].value.lower().endswith(".toml"):
+    if not named or not (given := named[0].value.lower()).endswith(".toml") or given.startswith(HARBOR):
         return
     path = expanded(named.pop().value)
     settings, folder = _read(path), path.absolute().parent
@@ -130,7 +131,9 @@ def _resolve_paths(name: str, flag: Argument, word: str, folder: Path) -> str:
 
     if name in ("env", "few_shot") and word.startswith("hf:"):
         return f"hf:{absolute(word[3:])}" if os.path.lexists(absolute(word[3:])) else word
-    if Path in types_of(flag):
+    if name == "env" and word.lower().startswith(HARBOR):
+        return HARBOR + absolute(word[len(HARBOR) :].strip())
+    if {Path, list[Path]} & set(types_of(flag)):
         return absolute(word)
     if name in _MAY_NAME_CODE and (parts := _PATH_AND_SUFFIX.fullmatch(word.strip())):
         path, rest = parts.groups()

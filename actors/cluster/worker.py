@@ -34,11 +34,12 @@ from actors.engine.diagnostics import report_stalls
 from actors.engine.group import LocalExecutor, SampleSpec
 from actors.engine.runtime import Runtime, block_on, context_of, tune_gc
 from actors.runs.journal import EpisodeJournal
+from actors.runs.pace import PLAY_LIMITS
 from protocol.errors import explain
 from protocol.json_data import dumps
 from protocol.records import Episode, LiveStep
 
-SHARED_STAGES = ("env", "policy", "scorer", "programs")
+SHARED_STAGES = ("sandbox", "env", "policy", "scorer", *PLAY_LIMITS)
 _REPORT_SECONDS = 0.25
 
 

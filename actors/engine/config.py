@@ -11,13 +11,21 @@ from actors.engine.budgets import Budget
 from actors.engine.limits import Limits
 from actors.engine.tasks import DerivedTasks
 from actors.hooks.calling import is_async
-from actors.hooks.wrapper import HasLimitedCapacity, describe, is_oracle
+from actors.hooks.wrapper import (
+    HasLimitedCapacity,
+    PlaysInSandbox,
+    describe,
+    is_oracle,
+    sandbox_players,
+    sandbox_specs,
+)
 from actors.runs.prices import Price
 from actors.runs.settings import describe_prompt, without_secrets
 from protocol.errors import ConfigError, ContractError, require_count
 from protocol.interfaces import EnvFactory, Environment, GroupScorer, Policy, Scorer, Tasks
 from protocol.json_data import to_json_data
 from protocol.records import LiveStep
+from protocol.sandboxes import SandboxOptions, SandboxSpec
 
 if TYPE_CHECKING:
     from actors.engine.group import ExecutorSpec
@@ -57,6 +65,8 @@ class RunOptions(TypedDict, total=False):
     """Stops the run, which can be resumed. Tokens and cost count over all legs, and seconds over this one."""
     episode_budget: Budget | None
     """Truncates an episode, which is still scored."""
+    sandbox: SandboxOptions | str | None
+    """How sandboxes are made: a back end's name, or `SandboxOptions`. By default `auto`, with no network."""
     prices: Mapping[str, Price] | None
     """Each model's `Price` by its name, with `"*"` for any other model."""
     on_step: Callable[[LiveStep], None] | None
@@ -94,6 +104,7 @@ class RunConfig:
     budget: Budget = field(default_factory=Budget)
     episode_budget: Budget = field(default_factory=Budget)
     prices: Mapping[str, Price] = field(default_factory=dict)
+    sandbox: SandboxOptions | None = None
     on_step: Callable[[LiveStep], None] | None = None
     out: Path | None = None
     resume: bool = False
@@ -126,6 +137,8 @@ class RunConfig:
         chosen |= {name: value for name, value in options.items() if value is not None}
         if "out" in chosen:
             chosen["out"] = Path(chosen["out"])
+        if isinstance(chosen.get("sandbox"), str):
+            chosen["sandbox"] = SandboxOptions(backend=chosen["sandbox"])
         if isinstance(policy, str):
             policy = find_baseline(env, policy)
         return cls(tasks=tasks, env=env, policy=policy, limits=limits, **chosen)
@@ -157,6 +170,8 @@ class RunConfig:
                 "samples start together; raise the limit (--concurrency) or take fewer samples"
             )
         self._check_budgets()
+        if not isinstance(self.sandbox, SandboxOptions | None):
+            raise ConfigError(f"sandbox is a back end's name or SandboxOptions, not {self.sandbox!r:.80}")
         if self.resume and self.out is None:
             raise ConfigError("resuming needs the run's directory; pass out= (--out)")
         if self.retry_failed and not self.resume:
@@ -178,6 +193,26 @@ class RunConfig:
     @cached_property
     def env_has_limited_capacity(self) -> bool:
         return isinstance(self.env.factory, HasLimitedCapacity)
+
+    @cached_property
+    def sandbox_players(self) -> list[PlaysInSandbox]:
+        return sandbox_players(self.policy)
+
+    @cached_property
+    def has_sandboxes(self) -> bool:
+        """Whether each episode is played in one."""
+        return self.env.sandbox is not None or self.with_policys_needs(None) is not None
+
+    def with_policys_needs(self, spec: SandboxSpec | None) -> SandboxSpec | None:
+        for policy in self.sandbox_players:
+            spec = policy.adapt_sandbox(spec, self.sandbox)
+        return spec
+
+    def known_play_sandboxes(self) -> list[SandboxSpec]:
+        """Those that episodes will be played in, as far as that is known without the tasks."""
+        if callable(own := self.env.sandbox):
+            return sandbox_specs([self.env.factory])
+        return [own or SandboxSpec()] if self.has_sandboxes else []
 
     @property
     def has_scorer(self) -> bool:
@@ -204,6 +239,10 @@ class RunConfig:
             max_invalid=self.max_invalid,
             episode_budget=self.episode_budget,
         )
+        # Only what is given, so that runs with no sandbox still resume. The back end may change.
+        given = asdict(self.sandbox or SandboxOptions()).items()
+        if allowed := {name: value for name, value in given if value and name != "backend"}:
+            own |= _recordable(sandbox=allowed)
         return own | _recordable(**self.tasks.settings) if isinstance(self.tasks, DerivedTasks) else own
 
     def leg_options(self) -> dict[str, Any]:
@@ -222,6 +261,7 @@ class RunConfig:
             budget=self.budget,
             prices=self.prices,
             journal=self.journal,
+            sandbox=self.sandbox and self.sandbox.backend,
         )
 
     def _policy_description(self) -> Any:

@@ -20,7 +20,7 @@ from actors.engine.semaphore import FairSemaphore
 from actors.hooks.loop import Loop, task_cancel_detector
 from actors.hooks.threads import ThreadPool
 from actors.hooks.wrapper import runs_program
-from actors.runs.pace import Meter
+from actors.runs.pace import PLAY_LIMITS, Meter
 from protocol.context import EpisodeContext, RuntimeResources
 from protocol.errors import Shortage, explain
 from protocol.interfaces import Decision, Score
@@ -41,10 +41,14 @@ class RuntimeContext:
         self.is_loop_ending = task_cancel_detector()
         """Whether the event loop is cancelling all its tasks, as `asyncio.run` does when it ends."""
         self.episode_slots = FairSemaphore(limits.episodes, reserve_after=0)
-        self.program_slots = FairSemaphore(limits.programs, reserve_after=0)
+        self.play_slots = {
+            name: FairSemaphore(getattr(limits, name), reserve_after=0) for name in PLAY_LIMITS
+        }
+        """Those that an episode may have to hold for all of its play."""
         self.env_stage = Stage("env", limits.env, limits.env_timeout, task_group)
         self.policy_stage = Stage("policy", limits.policy, limits.policy_timeout, task_group)
         self.scorer_stage = Stage("scorer", limits.scorer, limits.scorer_timeout, task_group)
+        self.sandbox_stage = Stage("sandbox", limits.sandbox, limits.sandbox_timeout, task_group)
         self.resources = RuntimeResources()
         self.threads = self.resources.get(ThreadPool)
         self._stages = {stage.name: stage for stage in (self.env_stage, self.policy_stage, self.scorer_stage)}
@@ -92,6 +96,9 @@ class RunContext:
         self.meters = meters = new_meters(config.limits)
         if runs_program(config.policy):
             meters["programs"] = Meter(config.limits.programs)
+        if config.has_sandboxes:
+            meters["open_sandboxes"] = Meter(config.limits.open_sandboxes)
+        self.play_limits = [name for name in PLAY_LIMITS if name in meters]
         self.busiest_workers_cpu = 0.0
         counts_spend = any(each.tokens or each.cost for each in (config.budget, config.episode_budget))
         self.budget = (
@@ -134,6 +141,7 @@ def new_meters(limits: Limits) -> dict[str, Meter]:
     return {
         "tasks": Meter(1),
         "episodes": Meter(limits.episodes),
+        "sandbox": Meter(limits.sandbox),
         "env": Meter(limits.env),
         "policy": Meter(limits.policy),
         "scorer": Meter(limits.scorer),

@@ -42,7 +42,8 @@ async def report_stalls(run: RunContext, even_if_idle: bool = True) -> None:
 
 
 def _waits(run: RunContext) -> Iterator[str]:
-    for stage in (run.runtime.env_stage, run.runtime.policy_stage, run.runtime.scorer_stage):
+    runtime = run.runtime
+    for stage in (runtime.sandbox_stage, runtime.env_stage, runtime.policy_stage, runtime.scorer_stage):
         meter = run.meters[stage.name]
         ours = [
             f"{context.episode} for {age:.0f} s" for context, age in stage.calls() if context.run == run.id

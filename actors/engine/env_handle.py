@@ -60,12 +60,19 @@ class EnvHandle:
             self._env = await making
         if all(
             is_async(getattr(self._env, name))
-            for name in ("reset", "step", "close")
+            for name in ("reset", "step", "grade_final_state", "close")
             if hasattr(self._env, name)
         ):
             self._give_thread_back()
         self.step = self._method("step")
         return await self._method("reset")()
+
+    @property
+    def can_grade(self) -> bool:
+        return hasattr(self._env, "grade_final_state")
+
+    async def grade(self) -> Any:
+        return await self._method("grade_final_state")()
 
     async def use_and_close(self, use: Callable[[anyio.CancelScope], Awaitable[object]]) -> Exception | None:
         """Runs `use`, which opens the environment, and then closes it. Returns what `use` raised.

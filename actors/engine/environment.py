@@ -2,9 +2,8 @@
 
 import functools
 import logging
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager, nullcontext
-from time import perf_counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import anyio
@@ -18,12 +17,14 @@ from actors.engine.replay import replay_steps
 from actors.engine.tasks import IndexedTask
 from actors.hooks.calling import failure_of, is_retriable
 from actors.hooks.shortages import as_shortage, wait_for_shortage
+from actors.hooks.validation import NO_GRADE, as_score
 from actors.hooks.wrapper import HasLimitedCapacity
-from protocol.errors import FatalError, InvalidAction, explain
+from protocol.errors import ContractError, FatalError, InvalidAction, ModelError, SandboxError, explain
 from protocol.interfaces import EnvFactory
 from protocol.logs import log
 from protocol.messages import Decide
-from protocol.records import Episode
+from protocol.records import DRY_RUN, Episode
+from protocol.sandboxes import SandboxSpec
 
 _SHORTEST_SLEEP = 0.01
 
@@ -41,6 +42,7 @@ class EnvironmentActor:
         self._context = context
         self._origin = task.origins[sample] if task.origins else None
         self._builder = EpisodeBuilder(run, task, sample, context)
+        self._sandbox_seconds: float | None = None
 
     async def play(self) -> None:
         """Plays the episode to its end, starting again after an error if the run allows retries."""
@@ -72,16 +74,41 @@ class EnvironmentActor:
 
     async def _try_once(self) -> Exception | None:
         """Plays the episode in a new environment. Returns the error that failed it, if one did."""
-        if (meter := self._run.meters.get("programs")) is None:
+        if not self._run.play_limits:
             return await self._with_env_capacity()
-        # Before the environment is opened, so that the wait uses none of the episode's time.
-        await self._run.runtime.program_slots.acquire(meter)
-        began = perf_counter()
+        # Before the environment is opened, so that these waits use none of the episode's time.
         try:
-            return await self._with_env_capacity()
-        finally:
-            meter.busy += perf_counter() - began
-            self._run.runtime.program_slots.release(meter)
+            async with AsyncExitStack() as held:
+                for name in self._run.play_limits:
+                    await held.enter_async_context(
+                        self._run.runtime.play_slots[name].holding(self._run.meters[name])
+                    )
+                if self._run.config.has_sandboxes:
+                    await held.enter_async_context(self._sandbox())
+                return await self._with_env_capacity()
+        except Exception as error:
+            if isinstance(error, SandboxError):
+                self._context.stage = "sandbox"
+            return error
+
+    @asynccontextmanager
+    async def _sandbox(self) -> AsyncIterator[None]:
+        from actors.sandboxes.opening import open_sandbox
+
+        config, context = self._run.config, self._context
+        context.stage = "sandbox"
+        wanted = config.env.sandbox
+        spec = wanted(self._task.task_to_play()) if callable(wanted) else wanted
+        if wanted is not None and not isinstance(spec, SandboxSpec):
+            raise ContractError(f"an environment's sandbox must give a SandboxSpec, not {spec!r:.80}")
+        async with open_sandbox(config.with_policys_needs(spec)) as sandbox:
+            context.sandbox, self._sandbox_seconds = sandbox, sandbox.spec.seconds
+            # Its commands are run again on a replay, which is safe only if they can reach nothing outside.
+            context.may_replay &= not sandbox.spec.network and context.sandbox_options().backend != "none"
+            try:
+                yield
+            finally:
+                context.sandbox = None
 
     async def _with_env_capacity(self) -> Exception | None:
         factory, meter = self._run.config.env.factory, self._run.meters["env"]
@@ -115,11 +142,12 @@ class EnvironmentActor:
     async def _open_and_play(self, env: EnvHandle, factory: EnvFactory, opening: anyio.CancelScope) -> None:
         run, context, builder = self._run, self._context, self._builder
         call_env = functools.partial(run.runtime.env_stage.call, context, run.meters["env"])
-        seconds = run.config.episode_budget.seconds
+        seconds = min(filter(None, (run.config.episode_budget.seconds, self._sandbox_seconds)), default=None)
         time_budget = None if seconds is None else _TimeBudget(context.start_play_clock(), seconds)
 
         task = self._task.task_to_play()
         builder.begin(task, await call_env(opening, env.open, factory, task))
+        policys_error: Exception | None = None
         with (
             anyio.CancelScope() as playing,
             time_budget.cancelling(playing, run) if time_budget else nullcontext(),
@@ -127,12 +155,34 @@ class EnvironmentActor:
             step = functools.partial(call_env, playing, env.step)
             if self._origin is not None:
                 await replay_steps(self._origin, env.live, step, builder)
-            await self._loop(step)
+            try:
+                await self._loop(step)
+            except Exception as error:
+                if context.stage != "policy" or isinstance(error, FatalError) or not env.can_grade:
+                    raise
+                policys_error = error
         if playing.cancelled_caught:  # By the episode's time budget, or else by the env stage's deadline.
             if time_budget is None or not time_budget.is_spent:
                 context.stage = "env"
                 raise run.runtime.env_stage.timed_out()
             builder.ending = "time_budget"
+        if policys_error is not None:  # The grade is for whoever looks into the failure, which has no reward.
+            with suppress(Exception):
+                await self._grade(env)
+            context.stage = "policy"
+            raise policys_error
+        if env.can_grade and builder.ending != DRY_RUN:
+            await self._grade(env)
+
+    async def _grade(self, env: EnvHandle) -> None:
+        run, builder = self._run, self._builder
+        ending, builder.ending = builder.ending, None  # Until it is graded, a resume must play it again.
+        with anyio.CancelScope() as deadline:
+            verdict = await run.runtime.env_stage.call(self._context, run.meters["env"], deadline, env.grade)
+            builder.grade = None if verdict is NO_GRADE else as_score(verdict, "the final grade")
+            builder.ending = ending
+            return
+        raise run.runtime.env_stage.timed_out()
 
     async def _loop(self, step: Callable[[Any], Awaitable[Any]]) -> None:
         """The episode loop: ask the policy, step the environment, and repeat until the episode ends."""
@@ -142,7 +192,9 @@ class EnvironmentActor:
                 decision = await self._run.policy_channel.ask(Decide(self._context, builder.next_turn()))
             except Exception as error:
                 # A policy may wrap the refusal in an error of its own.
-                if self._context.refused_for and not isinstance(error, FatalError):
+                if self._context.refused_for and not isinstance(
+                    error, FatalError | ModelError | SandboxError
+                ):
                     continue
                 raise
             builder.add_decision(decision)

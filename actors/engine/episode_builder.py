@@ -1,7 +1,7 @@
 """The record of an episode in play, and the rules for when it ends."""
 
 import time
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from actors.engine.context import RunContext
@@ -10,7 +10,7 @@ from actors.engine.tasks import IndexedTask, derive_seed
 from actors.hooks.copies import copy_step, copy_task
 from actors.hooks.validation import as_step_record, recordable
 from protocol.chat import TokenChain
-from protocol.interfaces import Decision, PolicyState, Turn
+from protocol.interfaces import Decision, PolicyState, Score, Turn
 from protocol.json_data import copy_json, safe_text
 from protocol.records import Episode, Failure, Lineage, LiveStep, StepRecord, Task, calls_in_trace, stop_for
 
@@ -25,6 +25,7 @@ class EpisodeBuilder:
     def __init__(self, run: RunContext, task: IndexedTask, sample: int, context: RunEpisodeContext) -> None:
         self.initial: Any = None
         self.ending: str | None = None
+        self.grade: Score | None = None
         self.failure: Failure | None = None
         self.retried: list[Failure] = []
         self._run, self._task, self._sample, self._context = run, task, sample, context
@@ -70,8 +71,11 @@ class EpisodeBuilder:
             self._context.notes += decision.notes
             self.ending = decision.stop
             return
-        if self._context.trace is not None and self._context.trace.says_no_more_than(decision):
-            self._context.trace = None
+        if (trace := self._context.trace) is not None:
+            if trace.says_no_more_than(decision):
+                self._context.trace = None
+            else:
+                trace.mark_other_models(len(self._steps) + 1, decision, self._context.calls)
         self._decision, self._decided = decision, time.time()
         self._action = recordable(decision.action, "the action")  # Now, as `step` may change the object.
         if decision.invalid is not None:
@@ -106,7 +110,7 @@ class EpisodeBuilder:
         """Drops the steps of a try that failed. Their model calls are replayed, or else still counted."""
         calls = [call for step in self._steps if not step.inherited for call in step.calls]
         self._context.restart(calls, turn=0)
-        self.initial, self._steps, self._history = None, [], []
+        self.initial, self.ending, self.grade, self._steps, self._history = None, None, None, [], []
 
     def build(self, lineage: Lineage | None) -> Episode:
         """The record so far. An episode that has neither ended nor failed counts as cancelled."""
@@ -120,7 +124,7 @@ class EpisodeBuilder:
             sample=self._sample,
             task_id=self._task.recorded.id,
             stop="error" if self.failure else stop_for(self.ending) if self.ending else "cancelled",
-            ending=self.ending,
+            ending=None if self.failure else self.ending,
             error=self.failure,
             retried=self.retried,
             notes=self._context.take_notes(),
@@ -132,6 +136,7 @@ class EpisodeBuilder:
             calls=calls,
             lineage=lineage,
             trace=trace,
+            grade=asdict(self.grade) if self.grade else None,
         )
 
     def _add_invalid_step(self) -> None:

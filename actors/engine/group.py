@@ -15,12 +15,14 @@ from actors.engine.model_calls import SCORING, RunEpisodeContext
 from actors.engine.tasks import IndexedTask
 from actors.hooks.calling import failure_of, is_retriable
 from actors.hooks.shortages import as_shortage, wait_for_shortage
-from actors.hooks.wrapper import prepare_hooks
+from actors.hooks.threads import run_in_thread
+from actors.hooks.wrapper import prepare_hooks, sandbox_specs
 from actors.runs.journal import EpisodeJournal, calls_not_in
 from protocol.context import current_episode
 from protocol.interfaces import Score
 from protocol.messages import ScoreEpisode, ScoreGroup
 from protocol.records import Episode, Failure, episode_name, stop_for
+from protocol.sandboxes import SandboxOptions
 
 AnswerT = TypeVar("AnswerT")
 OnFinished = Callable[[Episode], None]
@@ -95,6 +97,8 @@ class Group:
         if episode.own_score is not None:  # An earlier leg scored it, and only the group's score is missing.
             return _scored(_ready_to_score(episode), Score(**episode.own_score), ())
         context.advance(SCORING)
+        if config.scorer is None and episode.grade is not None:
+            return _scored(_ready_to_score(episode), Score(**episode.grade), ())
         if config.scorer is None:  # A sum needs no actor, no deadline and no retry.
             return _ready_to_score(episode, reward=math.fsum([step.reward for step in episode.steps]))
         message = ScoreEpisode(context, _ready_to_score(episode))
@@ -222,6 +226,14 @@ class LocalExecutor:
         config = self._run.config
         hooks = (config.env.factory, config.policy, config.scorer, config.group_scorer)
         await prepare_hooks(hooks, self._run.runtime.resources, self._exits)
+        specs, options = config.known_play_sandboxes(), config.sandbox or SandboxOptions()
+        for policy in config.sandbox_players:
+            await run_in_thread(policy.prepare_for, specs, options)
+        specs += sandbox_specs([config.scorer, config.group_scorer])
+        if specs or config.sandbox is not None:
+            from actors.sandboxes.opening import Backends
+
+            await self._run.runtime.resources.get(Backends).prepare_run(options, specs)
 
     def serving(self) -> AbstractAsyncContextManager[object]:
         return nullcontext()

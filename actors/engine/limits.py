@@ -33,6 +33,10 @@ class Limits:
     """Scorer calls at once."""
     programs: int = 32
     """Episodes in play at once whose `Agent` is a program. Each program may take hundreds of megabytes."""
+    sandbox: int = 8
+    """Sandboxes being started at once, which includes building their images."""
+    open_sandboxes: int = 64
+    """Episodes in play at once that have a sandbox."""
 
     policy_timeout: float = 1800.0
     """For one call of the policy, its model's retries included."""
@@ -40,6 +44,8 @@ class Limits:
     """For making and resetting an environment, and for each step."""
     scorer_timeout: float = 1800.0
     """For one call of a scorer."""
+    sandbox_timeout: float = 1800.0
+    """For starting a sandbox, and building or pulling its image."""
     recorder_timeout: float = 120.0
     """For one write to the run directory. Passing it stops the run."""
     close_timeout: float = 10.0
@@ -51,7 +57,7 @@ class Limits:
     """An `async def` hook that blocks the loop for so many seconds is named in the log and the record."""
 
     def __post_init__(self) -> None:
-        for name in ("episodes", "policy", "env", "scorer", "programs"):
+        for name in ("episodes", "policy", "env", "scorer", "programs", "sandbox", "open_sandboxes"):
             require_count(f"Limits.{name}", getattr(self, name), least=1)
         for name in (part.name for part in fields(self) if part.type is float):
             seconds = getattr(self, name)

@@ -1,8 +1,8 @@
 """The one path of every model call in a run: replay it from the journal, or budget, make and journal it."""
 
 import functools
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,8 +22,9 @@ from actors.runs.journal import EpisodeJournal, calls_not_in
 from actors.runs.prices import set_cost
 from protocol.chat import ModelCall, Reply
 from protocol.context import EpisodeContext, Exchanged, SendRequest, Trouble
-from protocol.errors import ActorsError, EpisodeBudgetSpent
+from protocol.errors import ActorsError, EpisodeBudgetSpent, SandboxError
 from protocol.records import Episode
+from protocol.sandboxes import SandboxOptions
 from protocol.traces import ProgramRun
 
 SCORING = 2**40
@@ -72,6 +73,7 @@ class RunEpisodeContext(EpisodeContext):
         """The part of the episode's budget for which a call was refused, if one was."""
         self.trace: TraceBuilder | None = None
         self._agent_slots: AgentSlots | None = None
+        self._own_deadlines = 0
         self._run = run
         self._open: dict[int, _OpenCall] = {}
         self._asked: dict[int, int] = {}
@@ -155,6 +157,27 @@ class RunEpisodeContext(EpisodeContext):
         self._take_back_slot()
         if opened.is_in_flight:
             self._end_request()
+
+    def sandbox_options(self) -> SandboxOptions:
+        return self._run.config.sandbox or SandboxOptions()
+
+    async def start_sandbox(self, start: Callable[[], Awaitable[None]]) -> None:
+        stage, meter = self._run.runtime.sandbox_stage, self._run.meters["sandbox"]
+        caller = EpisodeContext(self.run, self.episode, self.resources)  # A hook may start several at once.
+        with self.outside_deadline(), anyio.CancelScope() as deadline:
+            await stage.call(caller, meter, deadline, start)
+            return
+        raise SandboxError(str(stage.timed_out()))
+
+    @contextmanager
+    def outside_deadline(self) -> Iterator[None]:
+        self._own_deadlines += 1
+        self._update_clocks()
+        try:
+            yield
+        finally:
+            self._own_deadlines -= 1
+            self._update_clocks()
 
     def begin_wait(self, waiter: int, trouble: Trouble) -> bool:
         outages = self._run.outages
@@ -300,7 +323,8 @@ class RunEpisodeContext(EpisodeContext):
     def _update_clocks(self) -> None:
         """As for any policy, a wait for a slot counts against the time budget, and not the deadline."""
         deadline_clock, *others = self._clocks
-        deadline_clock.set_paused(bool(self._held_up or (self._agent_slots and self._agent_slots.is_stalled)))
+        is_queued = self._agent_slots is not None and self._agent_slots.is_stalled
+        deadline_clock.set_paused(bool(self._held_up or self._own_deadlines or is_queued))
         for clock in others:
             clock.set_paused(bool(self._held_up))
 

@@ -2,6 +2,8 @@
 
 import math
 from collections import OrderedDict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from time import perf_counter
 
 import anyio
@@ -79,6 +81,16 @@ class FairSemaphore:
                 self._large_runs.remove(meter)
         if self._waiting:
             self._wake_waiters()
+
+    @asynccontextmanager
+    async def holding(self, meter: Meter) -> AsyncIterator[None]:
+        await self.acquire(meter)
+        began = perf_counter()
+        try:
+            yield
+        finally:
+            meter.busy += perf_counter() - began
+            self.release(meter)
 
     def lend(self) -> None:
         """Lets another run use a slot that its holder is not using. It still counts for the holder's run."""

@@ -2,14 +2,18 @@
 
 import hashlib
 from collections.abc import Iterable
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
-from protocol.chat import without_provider_fields
+from protocol.chat import POLICY, ModelCall, without_provider_fields
 from protocol.context import Exchanged
 from protocol.errors import ContractError
 from protocol.interfaces import Decision
 from protocol.json_data import dumps, to_json_data
 from protocol.traces import Exchange, Trace
+
+OTHER_ROLE = "other"
 
 
 class TraceBuilder:
@@ -47,6 +51,21 @@ class TraceBuilder:
             return False
         own = [*decision.prompt, decision.reply]
         return trace.messages_of(trace.exchanges[0]) == list(map(without_provider_fields, own))
+
+    def mark_other_models(self, step: int, decision: Decision, calls: Iterable[ModelCall]) -> None:
+        """A decision's `reply` shows which model is the policy's. The step's others are not trained on."""
+        if not decision.reply:
+            return
+        exchanges, reply = self.trace.exchanges, without_provider_fields(decision.reply)
+        ours = [*takewhile(lambda at: exchanges[at].step == step, reversed(range(len(exchanges))))]
+        replies = ((exchanges[at].model, exchanges[at].reply) for at in ours)
+        if models := {model for model, at in replies if at is not None and self.trace.messages[at] == reply}:
+            others = [at for at in ours if exchanges[at].role == POLICY and exchanges[at].model not in models]
+            for at in others:
+                exchanges[at] = replace(exchanges[at], role=OTHER_ROLE)
+            ids = {exchanges[at].call for at in others}
+            for call in (each for each in calls if each.id in ids):
+                call.role = OTHER_ROLE
 
 
 class _Distinct:

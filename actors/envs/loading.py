@@ -24,12 +24,10 @@ from actors.usercode.importing import describe_error, import_reference, names_co
 from actors.usercode.plugins import plugin_reference
 from protocol.errors import ActorsError, ConfigError
 from protocol.interfaces import Environment
-from protocol.logs import log
+from protocol.logs import LOADING_LOG, log
 from protocol.records import Task
 
 DEFAULT_NUMBERED_TASKS = 10
-LOADING_LOG = "actors.loading"
-"""The logger for warnings that the command line always shows."""
 
 Loaded = tuple[Any, dict[str, Any]]
 """A loader's result, and the arguments to record in `run.json`."""
@@ -57,11 +55,11 @@ async def load_environment(
 
     Args:
         reference: What to load: a built-in or plugin name such as `sokoban`, a data file, a folder, a
-            glob, `hf:DATASET`, `file.py[:name]`, `module[:name]`, an adapter such as `gym:ID` or
-            `openenv:URL`, or `github:OWNER/REPO[@REF][:PATH]`. `name` is an `Environment`, an environment
-            class, or a function that takes `args` and returns one. By default it is `load_environment`, or
-            else the file's only environment. Or the rows themselves, as a list of dicts, a pandas
-            `DataFrame` or a Hugging Face `Dataset`.
+            glob, `hf:DATASET`, `file.py[:name]`, `module[:name]`, an adapter such as `gym:ID`,
+            `harbor:FOLDER` or `openenv:URL`, or `github:OWNER/REPO[@REF][:PATH]`. `name` is an `Environment`,
+            an environment class, or a function that takes `args` and returns one. By default it is
+            `load_environment`, or else the file's only environment. Or the rows themselves, as a list of
+            dicts, a pandas `DataFrame` or a Hugging Face `Dataset`.
         args: Keyword arguments for the loader, as `-a KEY=VALUE` gives them. They are converted to the
             loader's annotated types.
         trust: Allows remote code to be fetched and run.
@@ -276,6 +274,8 @@ def _absolute_reference(name: str) -> str:
     """Makes a path absolute, so that the reference can be loaded again from any working directory."""
     if names_data(name):
         return absolute_reference(name)
+    if name.lower().startswith(adapters.HARBOR):
+        return f"{adapters.HARBOR}{expanded(name[len(adapters.HARBOR) :].strip()).absolute()}"
     location = name.rpartition(".py:")[0] + ".py" if ".py:" in name else name
     is_path = name not in BUILT_IN and os.path.exists(expanded(location))  # noqa: PTH110 - it never raises.
     is_package = name.isidentifier() and not (expanded(name) / ENTRY_FILE).is_file()

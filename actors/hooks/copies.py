@@ -66,5 +66,6 @@ def copy_episode(episode: Episode) -> Episode:
         steps=[copy_step(step) for step in episode.steps],
         calls=[copy_call(call) for call in episode.calls],
         own_score=copy_json(episode.own_score),
+        grade=copy_json(episode.grade),
         trace=episode.trace and copy_trace(episode.trace),
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 from protocol.chat import ModelCall, Reply
 from protocol.context import EpisodeContext, Exchanged, Trouble
+from protocol.sandboxes import SandboxOptions
 
 
 @dataclass(slots=True, kw_only=True)
@@ -40,6 +41,10 @@ class RemoteContext(EpisodeContext):
 
     def add_exchange(self, exchanged: Exchanged) -> None:
         self.invoke("add_exchange", exchanged)
+
+    def sandbox_options(self) -> SandboxOptions:
+        options: SandboxOptions = self.invoke("sandbox_options")
+        return options
 
     def add_note(self, note: str) -> None:
         self.invoke("add_note", note)

@@ -11,6 +11,9 @@ from protocol.interfaces import Decision, Score, Step
 from protocol.json_data import finite, safe_text, to_json_data
 from protocol.records import Source, StepRecord
 
+NO_GRADE = ...
+"""What a stand-in for an environment gives as the final grade, if the environment has none. It pickles."""
+
 _SOURCES = get_args(Source)
 
 

@@ -16,6 +16,7 @@ from protocol.context import EpisodeContext, RuntimeResources
 from protocol.errors import ConfigError
 from protocol.interfaces import Decision, EnvFactory, Turn, without_target
 from protocol.records import Task
+from protocol.sandboxes import SandboxOptions, SandboxSpec
 
 _SCALARS = (str, int, float, bool, type(None))
 
@@ -83,6 +84,33 @@ def is_oracle(policy: object) -> bool:
 def runs_program(policy: object) -> bool:
     """Whether the policy, or one inside it, is an agent that starts a program."""
     return any(getattr(hook, "runs_program", False) is True for hook in _walk(policy))
+
+
+@runtime_checkable
+class UsesSandboxes(Protocol):
+    """A scorer or an environment's factory that knows before a run which sandboxes it will ask for."""
+
+    def sandbox_specs(self) -> Sequence[SandboxSpec]: ...
+
+
+@runtime_checkable
+class PlaysInSandbox(Protocol):
+    """A policy that has a say in its episode's sandbox."""
+
+    def adapt_sandbox(self, spec: SandboxSpec | None, options: SandboxOptions | None) -> SandboxSpec | None:
+        """Takes what the environment asks for and the run's option, if they are given. It is quick."""
+
+    def prepare_for(self, specs: Sequence[SandboxSpec], options: SandboxOptions) -> None:
+        """Raises ConfigError if it cannot play in those sandboxes, or with none on the host. It blocks."""
+
+
+def sandbox_specs(hooks: Sequence[object]) -> list[SandboxSpec]:
+    inner = (hook for outer in hooks for hook in _walk(outer, into_other_processes=True))
+    return [spec for hook in inner if isinstance(hook, UsesSandboxes) for spec in hook.sandbox_specs()]
+
+
+def sandbox_players(policy: object) -> list[PlaysInSandbox]:
+    return [hook for hook in _walk(policy) if isinstance(hook, PlaysInSandbox)]
 
 
 async def prepare_hooks(hooks: Sequence[object], resources: RuntimeResources, exits: AsyncExitStack) -> None:

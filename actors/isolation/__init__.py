@@ -8,6 +8,7 @@ import functools
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from actors.hooks.validation import NO_GRADE
 from protocol.context import RuntimeResources, current_episode
 from protocol.errors import ConfigError
 from protocol.interfaces import EnvFactory, Environment, Step
@@ -110,6 +111,9 @@ class _RemoteEnv:
     async def step(self, action: Any) -> Step[Any]:
         step: Step[Any] = await self._worker.ask("step", action)
         return step
+
+    async def grade_final_state(self) -> Any:
+        return await self._worker.ask("grade_final_state") if self._worker.alive else NO_GRADE
 
     async def close(self) -> None:
         try:

@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from actors.hooks.remote import RemoteContext
+from actors.hooks.validation import NO_GRADE
 from actors.isolation.fork_server import flush_output
 from actors.isolation.serializing import serialize
 from protocol.context import RuntimeResources, current_episode
@@ -115,6 +116,8 @@ class _Worker:
         if method == "close":
             self._env = None
             return self._finish(env.close()) if hasattr(env, "close") else None
+        if method == "grade_final_state" and not hasattr(env, method):
+            return NO_GRADE
         return self._finish(getattr(env, method)(*args))
 
     def _finish(self, result: Any) -> Any:

@@ -63,7 +63,7 @@ _STATUS_IN_STREAM = {
 _CHECK_KEY = "check the key (--api-key-env names the variable that holds it)"
 _CHECK_ADDRESS = "check --base-url, which usually ends in /v1"
 _CHECK_MODEL = "check the model's name (--model)"
-_CHECK_TOOLS = "start the server with tool support, or pass --action-mode schema"
+_CHECK_TOOLS = "start the server with tool support, or for a game without an agent pass --action-mode schema"
 _ANY_STATUS = range(1_000)
 _RUN_WIDE_FAULTS: tuple[tuple[str, Container[int], str], ...] = (
     (r"--jinja|--enable-auto-tool-choice|--tool-call-parser", _ANY_STATUS, _CHECK_TOOLS),

@@ -25,6 +25,8 @@ _DISPENSABLE = frozenset(
     | {"temperature", "top_p"}  # A model that refuses these has only one way to sample.
 )
 """Parameters that may be left out to get an answer."""
+_OF_SEVERAL_VALUES = ("reasoning_effort", "temperature", "top_p")
+"""A server may refuse one value of these and take another, and an agent's calls may differ in them."""
 _WAYS_TO_ASK = frozenset({"tool_choice", "response_format", "parallel_tool_calls"})
 """These may be left out too, unless the user set them: a policy also says in words what it wants."""
 
@@ -62,6 +64,7 @@ class RequestWriter:
         self._may_be_claude = may_be_claude(endpoint)
         self._refused: set[str] = set()
         self._refused_fields: set[str] = set()
+        self._refused_values: set[str] = set()
         self._longest_reply: int | None = None
 
     def write(self, request: dict[str, Any], call: ModelCall) -> Written:
@@ -98,7 +101,7 @@ class RequestWriter:
 
     def _write_untranslated(self, relayed: Relayed, body: dict[str, Any], call: ModelCall) -> Written:
         body = body | {"stream": True} if self._stream else body
-        call.dropped = tuple(name for name in body if name in self._refused)
+        call.dropped = tuple(name for name in body if self._is_refused(name, body))
         body = {name: value for name, value in body.items() if name not in call.dropped}
         # With no messages here, no field of one is ever learnt to be left out.
         limit = body.get("max_tokens") or body.get("max_output_tokens")
@@ -133,6 +136,8 @@ class RequestWriter:
             if not is_ours or not 0 < int(name) < written.body["max_tokens"]:
                 return replace(failure, kind="fatal", detail=f"lower --max-tokens to {name}")
             self._longest_reply = int(name)
+        elif name in _OF_SEVERAL_VALUES and self.is_agents_setting(name, written.relayed):
+            self._refuse(_with_value(name, written.body | written.request), self._refused_values)
         elif self._may_drop(name, written.relayed) or self._has_other_name(name):
             self._refuse(name, self._refused)
         else:
@@ -148,6 +153,11 @@ class RequestWriter:
         # An agent asks for an effort whatever the model, and may not say in words what its schema says.
         return name in _DISPENSABLE or name in ("reasoning_effort", "parallel_tool_calls")
 
+    def _is_refused(self, name: str, request: Mapping[str, Any]) -> bool:
+        return name in self._refused or (
+            name in _OF_SEVERAL_VALUES and _with_value(name, request) in self._refused_values
+        )
+
     def _has_other_name(self, name: str) -> bool:
         return self._api == "chat" and name in _OTHER_NAME and _OTHER_NAME[name] not in self._refused
 
@@ -158,9 +168,9 @@ class RequestWriter:
 
     def _drop_parameters(self, request: dict[str, Any], relayed: Relayed | None) -> list[str]:
         unsupported = self.dialect.unsupported(request)
-        if not (unsupported or self._refused):
+        if not (unsupported or self._refused or self._refused_values):
             return []
-        dropped = [name for name in request if name in self._refused or name in unsupported]
+        dropped = [name for name in request if self._is_refused(name, request) or name in unsupported]
         for name in dropped:
             value = request.pop(name, None)
             if name in _OTHER_NAME:
@@ -184,6 +194,10 @@ class RequestWriter:
             return []
         request["messages"] = [without_refused(message, refused) for message in messages]
         return sorted(refused & {name for message in messages for name in field_names(message)})
+
+
+def _with_value(name: str, request: Mapping[str, Any]) -> str:
+    return f"{name}={request.get(name)!r:.40}"
 
 
 def _never_dropped(name: str) -> str:

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-_WORKING_STAGES = ("env", "policy", "scorer")
+PLAY_LIMITS = {"programs": "--program-limit", "open_sandboxes": "--open-sandboxes"}
+"""The limits on episodes in play that only some runs have, with their flags."""
+
+_WORKING_STAGES = ("env", "policy", "scorer", "sandbox")
 
 
 @dataclass(slots=True, eq=False)
@@ -75,6 +78,7 @@ def find_bottleneck(
 
     `held` is the seconds that model calls waited for an endpoint's adapted limit, ceiling or rates.
     """
+    stages = {"sandbox": Meter(1), **stages}
     passed_through = (*_WORKING_STAGES, "recorder", "caller")
     episode_time = sum(stages[name].busy + stages[name].waited for name in passed_through)
     if not episode_time or not seconds:
@@ -139,14 +143,15 @@ def find_bottleneck(
                 f"above {stages[name].limit}.",
             )
 
-    programs = stages.get("programs")
-    if programs and (share := programs.waited / (programs.waited + episode_time)) > 0.1:
-        return Bottleneck(
-            "programs",
-            "programs",
-            f"The limit on agents' programs held the run back: episodes spent {share:.0%} of their time "
-            f"waiting to start, so raise Limits.programs (--program-limit) above {programs.limit}.",
-        )
+    for name in sorted(stages.keys() & PLAY_LIMITS, key=lambda name: -stages[name].waited):
+        if (share := stages[name].waited / (stages[name].waited + episode_time)) > 0.1:
+            return Bottleneck(
+                name,
+                name,
+                f"The limit on {name.replace('_', ' ')} held the run back: episodes spent {share:.0%} of "
+                f"their time waiting to start, so raise Limits.{name} ({PLAY_LIMITS[name]}) "
+                f"above {stages[name].limit}.",
+            )
 
     spent = (
         f"episodes spent {(stages[busiest].busy + stages[busiest].waited) / episode_time:.0%} of their time"

@@ -10,7 +10,8 @@ from actors.runs.pace import Pace
 from actors.runs.prices import Price, cost_of
 from actors.runs.summary import Spend, StageFailures, Status, Summary, plural
 from protocol.chat import ModelCall
-from protocol.records import NO_ANSWER, NO_CALLS, REFUSED_REQUEST, Episode
+from protocol.records import NO_ANSWER, NO_CALLS, NO_POLICY_CALLS, REFUSED_REQUEST, Episode
+from protocol.sandboxes import NO_NETWORK
 
 MAX_NAMES = 200  # Of scores, endings and notes: a name made up for each episode must not fill the memory.
 _MANY = 0.05
@@ -79,7 +80,7 @@ class SummaryBuilder:
         self._prices = prices or {}
         self._dropped_settings: set[str] = set()
         self._policy_replies = self._cut_off = self._no_answer = 0
-        self._agent_troubles: dict[str, tuple[int, str]] = {}
+        self._troubles: dict[str, tuple[int, str]] = {}
         """For each, the number of episodes that had it, and its first note."""
         self.episodes = 0
         self.complete_groups = 0
@@ -112,10 +113,11 @@ class SummaryBuilder:
         elif episode.ending and episode.stop != "cancelled":
             _count(self._endings, [episode.ending])
         _count(self._notes, episode.notes)
-        for trouble in (NO_CALLS, REFUSED_REQUEST) if episode.notes else ():
+        troubles = (NO_CALLS, NO_POLICY_CALLS, REFUSED_REQUEST, *[NO_NETWORK] * (not episode.success))
+        for trouble in troubles if episode.notes else ():
             if note := next((note for note in episode.notes if note.startswith(trouble)), None):
-                count, first = self._agent_troubles.get(trouble, (0, note))
-                self._agent_troubles[trouble] = count + 1, first
+                count, first = self._troubles.get(trouble, (0, note))
+                self._troubles[trouble] = count + 1, first
         own = episode.steps
         if episode.lineage is not None:
             own = [step for step in own if not step.inherited]
@@ -247,7 +249,7 @@ class SummaryBuilder:
             self._means.add(self._open_groups.pop(episode.task_id))
 
     def _warnings(self, status: Status, scored: int) -> Iterator[str]:
-        for count, note in self._agent_troubles.values():
+        for count, note in self._troubles.values():
             yield f"In {plural(count, 'episode')}, {note.rstrip('.')}."
         if any(self._steps.values()) and not self._steps["native"]:
             who = "model" if self.spend.calls or self._steps["fallback"] else "policy"

@@ -77,7 +77,7 @@ def warn_of_several_models(episode: Episode, report: ExportReport) -> None:
     if len({each.model for each in exchanges if each.role == POLICY}) > 1:
         report.warn(
             "The policy called several models, and the replies of all are here. "
-            "To leave some out, make it an Agent and give those as its `roles`."
+            "To keep one model's, return its message as the `reply` of a `Decision`."
         )
 
 

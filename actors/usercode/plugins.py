@@ -7,11 +7,12 @@ from typing import Literal
 
 from protocol.errors import ConfigError
 
-Kind = Literal["environment", "policy", "scorer"]
+Kind = Literal["environment", "policy", "scorer", "sandbox"]
 GROUPS: dict[str, Kind] = {
     "episode_actors.environments": "environment",
     "episode_actors.policies": "policy",
     "episode_actors.scorers": "scorer",
+    "episode_actors.sandboxes": "sandbox",
 }
 _NAME = re.compile(r"\w[\w-]*")  # Any other name could be taken for a path or a module.
 

@@ -75,7 +75,7 @@ async def run(agent, model, count=1, *, env=ask, **options):
     return await run_episodes(tasks(count), env=env, policy=policy, **options)
 
 
-async def inside(agent, model, **options):
+async def inside(agent, model, *, fails=False, **options):
     """Plays one episode. Returns what the agent returned, which need not be an answer, and the record."""
     returned = []
 
@@ -84,7 +84,7 @@ async def inside(agent, model, **options):
         return "Done."
 
     [episode] = (await run(solve, model, **options)).episodes
-    assert episode.error is None, episode.error
+    assert bool(episode.error) == fails, episode.error
     return returned[0], episode
 
 

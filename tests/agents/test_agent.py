@@ -28,7 +28,7 @@ from actors import (
     with_fallback,
 )
 from actors.envs.datasets.chat import LATER_TURNS, ask
-from tests.agents.support import PROGRAM, chatter, inside, model_at, post, run, tasks, user
+from tests.agents.support import KEY, PROGRAM, chatter, inside, model_at, post, run, tasks, user
 from tests.providers import Refused, Says, provider
 
 pytestmark = pytest.mark.anyio
@@ -239,7 +239,63 @@ async def test_an_agent_that_gives_up_on_a_full_context_is_scored_unless_it_neve
     async with provider(Says("One."), OVERFLOW) as server:
         [played, never] = (await run(chatter, model_at(server), 2, limits=Limits(episodes=1))).episodes
     assert (played.ending, played.reward) == ("context_overflow", 0)
-    assert (never.error.type, never.reward) == ("ContextOverflow", None)
+    assert ("never fitted" in never.error.message, never.reward) == (True, None)
+    assert "the agent then ended with AssertionError" in played.notes[-1]
+
+
+@pytest.mark.parametrize("budget", [None, Budget(tokens=15)])
+async def test_an_agent_whose_prompt_never_fits_does_not_pay_for_summaries_for_ever(budget):
+    def small(body):
+        if "tools" in body:
+            raise OVERFLOW
+        return Says("A summary.")
+
+    async def solve(context):
+        for _ in range(50):
+            await post(context, tools=[{"type": "function", "function": {"name": "bash"}}])
+            if (await post(context)).status != 200:
+                break
+        return "I give up."
+
+    async with provider(small) as server:
+        result = await run(solve, model_at(server), episode_budget=budget)
+    assert (result.episodes[0].reward, "never fitted" in result.episodes[0].error.message) == (None, True)
+    assert len(server.bodies) <= 7
+
+
+@pytest.mark.parametrize("refusal", [OVERFLOW, Refused(400, "bad image")])
+async def test_an_agent_that_hides_its_refusals_in_an_answer_is_not_scored(refusal):
+    async def solve(context):
+        await post(context)
+        return "Sorry."
+
+    async with provider(refusal) as server:
+        [episode] = (await run(solve, model_at(server))).episodes
+    assert (episode.reward, episode.error.stage) == (None, "policy")
+
+
+@pytest.mark.parametrize("in_state", [False, True])
+async def test_langchains_message_is_read_as_its_text(in_state):
+    message = {"type": "ai", "content": [{"type": "text", "text": "It is 7."}], "tool_calls": []}
+    returned = {"messages": [{"type": "human", "content": "Hi."}, message]} if in_state else message
+    assert final_answer((await run(lambda context: returned, Echo())).episodes[0]) == "It is 7."
+
+
+async def test_an_agent_that_calls_only_another_role_is_warned_of():
+    async def solve(context):
+        return await context.model.complete(context.messages, model="helper")
+
+    result = await run(Agent(solve, model=Echo(), roles={"helper": Echo()}), None)
+    assert "never called the run's model" in result.summary.warnings[0]
+
+
+async def test_a_key_does_not_reach_the_record_without_http_either(tmp_path):
+    async def solve(context):
+        return await context.model.complete([user(f"KEY={KEY}")])
+
+    async with provider(Says("Seen.")) as server:
+        result = await run(solve, model_at(server), out=tmp_path / "run")
+    assert result.episodes[0].trace.messages[0] == server.bodies[0]["messages"][0] == user("KEY=[key]")
 
 
 @pytest.mark.parametrize(

@@ -152,7 +152,7 @@ async def test_a_stream_that_waits_is_kept_alive(api, outcome, monkeypatch):
 
     monkeypatch.setattr(gateway, "KEEP_ALIVE_SECONDS", 0.01)
     async with provider(slow) as server:
-        (first, rest), _ = await inside(solve, model_at(server))
+        (first, rest), _ = await inside(solve, model_at(server), fails=isinstance(outcome, Refused))
     assert first == b": waiting\n"
     assert "Late" in rest
     assert ('"error":{' in rest) == isinstance(outcome, Refused)

@@ -6,13 +6,12 @@ import shlex
 import signal
 import sys
 from collections import Counter
-from pathlib import Path
 
 import anyio
 import pytest
 
 from actors import Agent, ConfigError, Limits, Runtime, Task, final_answer, image_part, open_run, run_episodes
-from actors.agents.programs import folder_for
+from actors.agents.places import Host
 from actors.envs.datasets.chat import ask
 from tests.agents.support import KEY, PROGRAM, is_running, model_at, run, tasks, user
 from tests.agents.test_agent import PNG, Echo
@@ -62,6 +61,7 @@ async def test_it_gets_the_gateways_variables_and_no_secret(monkeypatch):
         "HF_TOKEN",
         "AWS_SECRET_ACCESS_KEY",
         "ANTHROPIC_AUTH_TOKEN",
+        *("OPENAI_API_KEY2", "OPENAI_API_KEYS", "PGPASSWORD", "GIT_CONFIG_COUNT", "GIT_CONFIG_VALUE_0"),
     )
     for name in planted:
         monkeypatch.setenv(name, "planted")
@@ -198,4 +198,4 @@ async def test_after_kill_9_among_32_agents_no_process_is_left_and_only_calls_in
     summary = open_run(tmp_path / "run").summary
     assert (summary.scored, summary.reward.mean, summary.spend.calls) == (32, 1, 32 * 4)
     assert running_in(pids) == []
-    assert not list(Path(folder_for(run_id, "").parent).glob(f"episode-{run_id}-*"))  # noqa: ASYNC240
+    assert not list(Host(run_id, "").folder.parent.glob(f"episode-{run_id}-*"))

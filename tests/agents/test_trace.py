@@ -146,6 +146,19 @@ async def test_an_ordinary_policys_inner_calls_are_recorded_and_exported(on_thre
     )
 
 
+async def test_a_policy_that_names_its_reply_is_not_trained_on_another_models(tmp_path):
+    async def with_a_hint(turn):
+        await model_at(server, "critic").complete([user("Hint.")])
+        reply = await model_at(server).complete([user("Act.")])
+        return Decision(reply.message, prompt=[user("Act.")], reply=reply.message)
+
+    async with stand_in(tokenized) as server:
+        result = await run_episodes(tasks(), env=ask, policy=with_a_hint, out=tmp_path / "run")
+    await export_run(result.path, tmp_path / "sft.jsonl", env=ask)
+    assert [texts(row["messages"]) for row in rows_of(tmp_path / "sft.jsonl")] == [["Act.", "Re: Act."]]
+    assert [call.role for call in result.episodes[0].steps[0].calls] == ["other", None]
+
+
 async def test_what_the_steps_already_hold_is_not_traced():
     async def own(turn):
         reply = await model.complete(prompt := [user("Mine.")])

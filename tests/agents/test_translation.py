@@ -233,7 +233,9 @@ async def test_codexs_kinds_of_tool_go_to_a_chat_server_and_come_back_as_they_we
 )
 async def test_what_cannot_be_translated_is_refused_and_the_run_goes_on(api, server_api, body, problem):
     async with provider(Says("Hi.")) as server:
-        answer, episode = await inside(lambda each: post(each, api, **body), model_at(server, api=server_api))
+        answer, episode = await inside(
+            lambda each: post(each, api, **body), model_at(server, api=server_api), fails=True
+        )
     assert (answer.status, server.turns) == (400, 0)
     assert problem in answer.json["error"]["message"]
     assert problem in episode.notes[-1]
@@ -253,6 +255,40 @@ async def test_a_setting_of_the_agents_that_the_server_refuses_is_the_agents_to_
         result = await run(solve, model_at(server, api=api))
     assert result.episodes[0].steps[0].action["content"] == "[400,200]"
     assert "Unknown parameter: 'novelty'" in result.summary.warnings[0]
+
+
+async def test_a_value_that_the_server_refuses_does_not_cost_other_calls_theirs():
+    def picky(body):
+        if body.get("reasoning_effort") == "minimal":
+            message = "Unsupported value: 'reasoning_effort' does not support 'minimal' with this model."
+            raise Refused(400, message, code="unsupported_value", param="reasoning_effort")
+        return Says("Hi.")
+
+    async def solve(context):
+        return [
+            (await post(context, reasoning_effort=each)).status for each in ("minimal", "high", "minimal")
+        ]
+
+    async with provider(picky) as server:
+        statuses, _ = await inside(solve, model_at(server))
+    assert statuses == [200] * 3
+    assert [body.get("reasoning_effort") for body in server.bodies] == ["minimal", None, "high", None]
+
+
+async def test_tools_may_be_offered_in_an_input_item():
+    tools = [{"type": "namespace", "name": "functions", "tools": [{"type": "custom", "name": "exec"}]}]
+
+    async def solve(context):
+        items = [{"type": "additional_tools", "role": "developer", "tools": tools}, *context.messages]
+        return (await post(context, "responses", input=items)).json["output"][-1]
+
+    async with provider(Says(calls=[Call("functions__exec", {"input": "1"})])) as server:
+        call, episode = await inside(solve, model_at(server))
+    assert (call["namespace"], call["name"], call["input"]) == ("functions", "exec", "1")
+    assert ([each["role"] for each in episode.trace.messages], len(episode.trace.tools)) == (
+        ["user", "assistant"],
+        1,
+    )
 
 
 async def test_a_forced_tool_call_stays_forced():

@@ -48,7 +48,13 @@ async def play(name, api, out):
     command = ["python", str(script), "{prompt}"] if script.exists() else name
     async with provider(adder, vendor=VENDORS[api]()) as server:
         model = ChatModel("my-model", base_url=server.url, api=api, api_key_env="PROVIDER")
-        options = {"env": ask, "policy": Agent(command, model=model), "out": out / "run", "resume": True}
+        options = {
+            "env": ask,
+            "sandbox": "none",
+            "policy": Agent(command, model=model),
+            "out": out / "run",
+            "resume": True,
+        }
         options |= {"tasks": [Task("sum", "What is 1 + 2 + 4?")], "limits": Limits(policy_timeout=120)}
         with suppress(RunStopped):
             await run_episodes(**options, budget=Budget(tokens=2 * (TOKENS.input + TOKENS.output)))

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from actors import Agent, Budget, ChatModel, Task, final_answer, open_run, run_episodes
+from actors import Agent, Budget, ChatModel, Task, final_answer, load_environment, open_run, run_episodes
 from actors.envs.datasets.chat import ask
 from tests.conftest import ROOT
 from tests.providers import Call, Says, Silence, provider
 from tests.real.conftest import CACHE
-from tests.real.offline_agent import KEY, TOKENS
+from tests.real.offline_agent import KEY, SHELLS, TOKENS
 
 pytestmark = pytest.mark.heavy
 
@@ -85,6 +85,47 @@ def test_an_agent_finishes_a_task_with_tools_and_resumes_in_the_middle(name, api
     assert len(episode.trace.messages) == len(roles)
     assert [program.exit_status for program in episode.trace.programs] == [0]
     assert all(KEY.encode() not in path.read_bytes() for path in (tmp_path / "run").iterdir())
+
+
+FIX = "sed -i 's/total=1/total=0/; s/total \\* number/total + number/' sum.sh"
+PATCH = """apply_patch '*** Begin Patch
+*** Update File: sum.sh
+@@
+-total=1
++total=0
+@@
+-    total=$((total * number))
++    total=$((total + number))
+*** End Patch'"""
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [("mini-swe-agent", FIX), ("codex", PATCH), ("opencode", FIX)],
+    ids=lambda each: each[:14],
+)
+async def test_a_preset_solves_a_terminal_task_inside_its_sandbox(name, command, monkeypatch):
+    """The sandbox gives it a cleared environment, a scratch home, and no network but the gateway."""
+
+    def fixer(body):
+        tools = {tool["function"]["name"] for tool in body["tools"]}
+        shell, submit = (
+            next(each for each in SHELLS if each in tools),
+            "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT",
+        )
+        if body["messages"][-1]["role"] != "tool":
+            return Says("Fixing.", calls=[Call(shell, {SHELLS[shell]: command})])
+        return Says("Fixed.", calls=[Call("bash", {"command": submit})] * (submit in json.dumps(body)))
+
+    monkeypatch.setenv("PATH", f"{CACHE / 'agents' / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    env = await load_environment(f"harbor:{ROOT}/examples/terminal_tasks/fix-script")
+    async with provider(fixer) as server:
+        policy = Agent(name, model=ChatModel("my-model", base_url=server.url))
+        result = await run_episodes(env=env, policy=policy, sandbox="bubblewrap")
+    [episode] = result.episodes
+    assert episode.error is None
+    assert (episode.reward, final_answer(episode), server.turns) == (1, "Fixed.", 2)
 
 
 @pytest.mark.anyio

@@ -31,6 +31,8 @@ _HANDLED = (
     "text",
     "include",
 )
+_MORE_TOOLS = "additional_tools"
+"""An input item in which tools may be offered too."""
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 """A `custom` tool takes text, and the other APIs' tools take an object."""
 
@@ -73,7 +75,7 @@ def _add_item(item: dict[str, Any], request: Request) -> None:
         output = item.get("output")
         parts = parts_of(output if isinstance(output, list) else as_text(output))
         request.add("tool", [_part(each, request) for each in parts], tool_call_id=item.get("call_id"))
-    elif kind != "reasoning":
+    elif kind not in ("reasoning", _MORE_TOOLS):
         request.untranslatable.append(f"an item of type {kind!r:.40}")
         _add_other_item(str(kind), item, request)
 
@@ -107,10 +109,15 @@ def _flat_name(namespace: Any, name: str) -> str:
     return f"{str(namespace).rstrip('_')}__{name}" if namespace else name
 
 
+def _offered(body: dict[str, Any]) -> list[dict[str, Any]]:
+    holders = [body, *(item for item in input_items(body) if item.get("type") == _MORE_TOOLS)]
+    return [tool for holder in holders for tool in objects(holder.get("tools"), "tools")]
+
+
 def _own_tools(body: dict[str, Any]) -> dict[str, tuple[str | None, dict[str, Any]]]:
     """The tools that the agent runs itself, with their namespaces, by the name that other APIs are given."""
     found = {}
-    for outer in objects(body.get("tools"), "tools"):
+    for outer in _offered(body):
         namespace = text_at(outer, "name", "namespace") if outer.get("type") == "namespace" else None
         for tool in objects(outer.get("tools"), "tools") if namespace else [outer]:
             if tool.get("type") in ("function", "custom"):
@@ -120,7 +127,7 @@ def _own_tools(body: dict[str, Any]) -> dict[str, tuple[str | None, dict[str, An
 
 def _read_tools(request: Request) -> None:
     body, params, own = request.body, request.params, _own_tools(request.body)
-    for tool in body.get("tools") or ():
+    for tool in _offered(body):
         if tool.get("type") not in ("function", "custom", "namespace"):
             request.left_out.append(f"the built-in tool {tool.get('type')!r:.40}")
     choice = body.get("tool_choice")

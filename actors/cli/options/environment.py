@@ -15,7 +15,7 @@ from actors.cli.options.scorer import ScorerOptions, with_scorer
 from actors.cli.terminal import echo
 from actors.envs.arguments import parse_pairs
 from actors.envs.datasets.tasks import DataTasks
-from actors.envs.loading import LOADING_LOG, load_environment, names_data, remote_reference, warning_about
+from actors.envs.loading import load_environment, names_data, remote_reference, warning_about
 from actors.envs.remote.github import GitHub
 from actors.hooks.threads import run_in_thread
 from actors.isolation import isolated_env, isolated_scorer
@@ -24,6 +24,7 @@ from actors.scorers.answers import unscored
 from protocol.errors import ConfigError
 from protocol.interfaces import Environment
 from protocol.json_data import as_text, to_json_data
+from protocol.logs import LOADING_LOG
 
 Isolate = Literal["env", "scorer", "all"]
 

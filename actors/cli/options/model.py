@@ -28,7 +28,7 @@ CHAT_POLICY_NAME = "model"
 
 _FALLBACK_GROUP = Parameter(group="Fallbacks and guardrails")
 _AGENT_GROUP = Parameter(group="Agents")
-_AGENT_SETTINGS = ("agent_role", "agent_env", "agent_cwd")
+_AGENT_SETTINGS = ("agent_role", "agent_env", "agent_cwd", "agent_mount")
 
 
 @Parameter(name="*", group="Model")
@@ -87,6 +87,8 @@ class ModelOptions:
     """A variable for the agent's program, as NAME=VALUE, or NAME to pass on a secret. Repeat it for more."""
     agent_cwd: Annotated[Path | None, _AGENT_GROUP] = None
     """The program's working directory. By default this one, or for a preset a new empty folder."""
+    agent_mount: Annotated[list[Path] | None, _AGENT_GROUP, Parameter(negative=())] = None
+    """A file or folder that the program needs in a sandbox, where it is read-only. Repeat it for more."""
     fallback: Annotated[str | None, _FALLBACK_GROUP] = None
     """A policy that plays when a reply is unusable, a call fails or an hf: model does not load."""
     fallback_if_fatal: Annotated[Switch, _FALLBACK_GROUP] = False
@@ -156,6 +158,7 @@ class ModelOptions:
             roles=parse_roles(self.agent_role, self._other_model),
             env=parse_variables(self.agent_env),
             cwd=self.agent_cwd,
+            mounts=self.agent_mount,
         )
 
     def _other_model(self, name: str) -> Model:

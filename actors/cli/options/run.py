@@ -3,7 +3,7 @@
 import re
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated
 
@@ -77,16 +77,22 @@ class LimitOptions:
     """The most concurrent scorer calls."""
     program_limit: int = _DEFAULT.programs
     """The most concurrent programs, for an agent that is one."""
+    sandbox_limit: int = _DEFAULT.sandbox
+    """The most sandboxes that are being started at once."""
+    open_sandboxes: int = _DEFAULT.open_sandboxes
+    """The most episodes that have a sandbox at once."""
     policy_timeout: float = _DEFAULT.policy_timeout
     """The timeout for one decision or one run of an agent, in seconds, retries included."""
     env_timeout: float = _DEFAULT.env_timeout
     """The timeout for one reset or step, in seconds."""
     scorer_timeout: float = _DEFAULT.scorer_timeout
     """The timeout for one scorer call, in seconds."""
+    sandbox_timeout: float = _DEFAULT.sandbox_timeout
+    """The timeout for starting a sandbox, in seconds, with the building of its image."""
 
     def limits(self, samples: int = 1) -> Limits:
         """These flags as `Limits`, with room for at least one group of `samples` episodes."""
-        for flag in ("concurrency", "policy_limit", "env_limit", "scorer_limit", "program_limit"):
+        for flag in (each.name for each in fields(self) if not each.name.endswith("_timeout")):
             if (value := getattr(self, flag)) is not None:
                 require_count(f"--{flag.replace('_', '-')}", value, least=1)
         policy = self.policy_limit or self.concurrency or _DEFAULT.policy
@@ -96,9 +102,12 @@ class LimitOptions:
             env=self.env_limit,
             scorer=self.scorer_limit,
             programs=self.program_limit,
+            sandbox=self.sandbox_limit,
+            open_sandboxes=self.open_sandboxes,
             policy_timeout=self.policy_timeout,
             env_timeout=self.env_timeout,
             scorer_timeout=self.scorer_timeout,
+            sandbox_timeout=self.sandbox_timeout,
         )
 
 

@@ -14,6 +14,7 @@ from actors.hooks.calling import call_hook
 from actors.hooks.wrapper import Wrapper, describe
 from actors.models.chat_model import ChatModel
 from actors.models.dialects import Api
+from actors.scorers.code import CodeScorer
 from actors.scorers.judge import DEFAULT_LIMIT, Judge, with_judge_flags
 from actors.scorers.matchers import MATCHERS, Matcher
 from actors.scorers.rubric import Rubric
@@ -24,22 +25,24 @@ from protocol.interfaces import Environment, Scorer
 from protocol.records import Episode
 
 RESERVED_SCORERS = (*(name for name in MATCHERS if name not in ("text", "math")), "judge")
-"""The built-in scorers that a plugin cannot replace. Plugins could be called `text` or `math` before those
-were built in, so such a plugin keeps its name."""
+"""The built-in scorers that a plugin cannot replace. Plugins could be called `text`, `math` or `code` before
+those were built in, so such a plugin keeps its name."""
 
-_SCORER_OF_FLAG = {"pattern": "regex", "tolerance": "numeric", "judge": "judge"}
+_SCORER_OF_FLAG = {"pattern": "regex", "tolerance": "numeric", "judge": "judge", "code": "code"}
 
 
 @Parameter(name="*", group="Scorer")
 @dataclass(frozen=True, kw_only=True)
 class ScorerOptions:
     scorer: Repeated = None
-    """exact, contains, text, regex, numeric, math, choice, judge or file.py:function. For a rubric, repeat
-    it as NAME=WEIGHT."""
+    """exact, contains, text, regex, numeric, math, choice, code, judge or file.py:function. For a rubric,
+    repeat it as NAME=WEIGHT."""
     pattern: str | None = None
     """For regex. Its group is compared with the target; with no group, any match passes."""
     tolerance: float | None = None
     """For numeric: the largest difference from the target that still counts as correct."""
+    code_timeout: float | None = None
+    """For code: seconds for a row's tests, or for each case of input and output. By default 10."""
     judge_model: str | None = None
     """The model that judges, named as for --model."""
     judge_base_url: str | None = None
@@ -86,13 +89,16 @@ class ScorerOptions:
             return ImportedScorer(plugin)
         if name == "judge":
             return self._make_judge()
+        if name == "code":
+            return CodeScorer() if self.code_timeout is None else CodeScorer(timeout=self.code_timeout)
         for matcher in MATCHERS:
             if name == matcher:
                 pattern = self.pattern if name == "regex" else None
                 tolerance = self.tolerance if name == "numeric" else None
                 return Matcher(matcher, pattern=pattern, tolerance=tolerance or 0)
         raise ConfigError(
-            f"there is no scorer called {reference!r}; use {', '.join(MATCHERS)}, judge or file.py:function"
+            f"there is no scorer called {reference!r}; "
+            f"use {', '.join(MATCHERS)}, code, judge or file.py:function"
         )
 
     def _make_judge(self) -> Judge:

@@ -12,7 +12,9 @@ from protocol.errors import ConfigError, ContractError, missing_extra
 from protocol.json_data import to_json_data
 from protocol.records import Task
 
+HARBOR = "harbor:"
 ADAPTERS = {
+    HARBOR: "actors.envs.harbor",
     "gym:": "actors.envs.adapters.gym",
     "textarena:": "actors.envs.adapters.textarena",
     "reasoning-gym:": "actors.envs.adapters.reasoning_gym",

@@ -13,7 +13,6 @@ import anyio
 
 from actors.envs import datasets
 from actors.envs.adapters.mcp_connection import CONNECT_SECONDS, Connection, Connections, Server, ServerLost
-from actors.envs.loading import LOADING_LOG
 from actors.envs.tools.env import Toolbox, ToolChat, tool_environment
 from actors.envs.tools.tool import Tool
 from actors.hooks.threads import run_in_thread
@@ -23,7 +22,7 @@ from protocol.errors import ConfigError, ContractError, InvalidAction
 from protocol.images import image_part
 from protocol.interfaces import Environment, Step
 from protocol.json_data import as_text
-from protocol.logs import log
+from protocol.logs import LOADING_LOG, log
 from protocol.records import Task
 
 MAX_PAGES = 100

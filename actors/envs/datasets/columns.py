@@ -97,6 +97,7 @@ class Roles:
     layout: Layout
     prompt: Field | None
     context: tuple[Field, ...]
+    appended: tuple[Field, ...]
     placeholders: tuple[tuple[str, Field | None], ...]
     """Each of the template's names, with its field. None stands for the lettered options."""
     options: tuple[Field, ...]
@@ -112,7 +113,7 @@ class Roles:
     def prompt_fields(self) -> list[Field]:
         if self.placeholders:
             return [field for _, field in self.placeholders if field]
-        return [*self.context, *filter(None, [self.prompt])]
+        return [*self.context, *filter(None, [self.prompt]), *self.appended]
 
     @property
     def shows_options(self) -> bool:
@@ -169,14 +170,16 @@ def find_roles(row: Row, columns: Columns) -> Roles:
         found += _present(row, OPTION_TARGETS if options else ())[:1]
         targets += tuple(field for field in found if field not in (*shown, prompt, *options))
 
-    context: tuple[Field, ...] = ()
+    context = appended = tuple[Field, ...]()
     if prompt and not columns.input_column and columns.template is None:
         is_question = normalise_name(prompt[0]).startswith("question")
         context = _present(row, (*layout.context, *(QUESTION_CONTEXTS if is_question else ()), *CONTEXTS))
+        appended = _present(row, layout.appended[:1] if layout.appended else ())
     return Roles(
         layout=layout,
         prompt=prompt,
         context=tuple(field for field in context if field not in (prompt, *targets, *options, *images)),
+        appended=tuple(field for field in appended if field not in targets),
         placeholders=placeholders,
         options=options,
         has_usual_options=bool(usual),

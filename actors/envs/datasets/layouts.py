@@ -34,6 +34,8 @@ class Layout:
     """Fields that are shown ahead of the prompt, besides `CONTEXTS`."""
     joiner: str = "\n\n"
     """What goes between the context and the prompt."""
+    appended: tuple[str, str] | None = None
+    """A field that is shown after the prompt, and the line that introduces it."""
     prompt_may_be_empty: bool = False
     options: tuple[str, ...] = ()
     """A field that holds the options, or a field for each."""
@@ -50,6 +52,8 @@ class Layout:
 PLAIN = Layout("plain columns")
 NO_HEADER = Layout("a prompt and a target, with no header")
 MMLU_WITHOUT_HEADER = Layout("MMLU with no header")
+_ASSERTIONS = ("test_list", "Your code should pass these tests:")
+_STARTER_CODE = ("starter_code", "Begin with this code:")
 
 LAYOUTS = (
     Layout(
@@ -119,6 +123,18 @@ LAYOUTS = (
     Layout("promptfoo", ("__expected",), targets=("__expected",)),
     Layout("promptfoo", ("__expected1",), targets=("__expected1",)),
     Layout("OlympiadBench", ("question", "final_answer"), targets=("final_answer",)),
+    # Only MBPP's assertions give the function's name.
+    Layout("MBPP", ("text", "test_list"), prompt="text", appended=_ASSERTIONS),
+    Layout("MBPP", ("prompt", "test_list"), appended=_ASSERTIONS),
+    Layout("HumanEval", ("prompt", "test", "entry_point")),
+    Layout("APPS", ("question", "input_output"), appended=_STARTER_CODE),
+    Layout(
+        "LiveCodeBench",
+        ("question_content", "public_test_cases"),
+        prompt="question_content",
+        appended=_STARTER_CODE,
+    ),
+    Layout("CodeContests", ("description", "public_tests"), prompt="description"),
     Layout("MATH", ("problem",), prompt="problem"),
 )
 """The first layout that fits a row is used."""

@@ -39,6 +39,7 @@ from actors.envs.datasets.targets import (
     with_decimal_point,
 )
 from actors.scorers.choices import OPTION_COLUMNS, format_options, letter_alone, options_in, target_letter
+from actors.scorers.code.tests import code_lines
 from actors.scorers.targets import UNANSWERABLE, answers_in_object
 from protocol.chat import Message, text_of
 from protocol.errors import ConfigError
@@ -161,6 +162,9 @@ class RowConverter:
             with suppress(ValueError):
                 return parse_messages(value)
         text = "" if value is None else as_text(value).strip()
+        for field in roles.appended if text else ():
+            if roles.layout.appended and (code := code_lines(value_at(row, field))) not in text:
+                text += f"\n\n{roles.layout.appended[1]}\n\n{code}"
         if not roles.context or not (text or roles.layout.prompt_may_be_empty):
             return text
         parts = []

@@ -8,20 +8,22 @@ import anyio
 
 from actors.envs.datasets.chat import initial_messages
 from actors.envs.tools.results import result_content, shortened
-from actors.envs.tools.tool import Tool
+from actors.envs.tools.state import EpisodeState, current_state, tools_of
+from actors.envs.tools.tool import SandboxTool, Tool
 from actors.models.replies import arguments_of, field_of
 from actors.scorers.answers import unscored
 from protocol.chat import Content, Message
-from protocol.errors import ConfigError, FatalError, InvalidAction, explain, require_count
+from protocol.errors import ConfigError, FatalError, InvalidAction, SandboxError, explain, require_count
 from protocol.interfaces import Environment, Prompt, Scorer, Step, Tasks
 from protocol.records import Task
+from protocol.sandboxes import SandboxSpec
 
 MAX_CALLS = 32
 """The most tool calls in one reply. Later ones are refused."""
 
 
 def tool_environment(
-    tools: Iterable[Tool | Callable[..., Any]],
+    tools: Iterable[Tool | Callable[..., Any]] = (),
     *,
     tasks: Tasks | None = None,
     scorer: Scorer | None = None,
@@ -31,6 +33,8 @@ def tool_environment(
     max_output: int = 16_000,
     parallel: bool = True,
     replayable: bool = False,
+    state: type | None = None,
+    sandbox: SandboxSpec | Callable[[Task], SandboxSpec] | None = None,
 ) -> Environment:
     """Makes a chat environment in which a model calls tools until it answers.
 
@@ -41,14 +45,18 @@ def tool_environment(
         tools: Typed functions, async or plain, or `Tool` objects. All episodes share them. One may return an
             image (its bytes, a PIL image or an `image_part`), or a list of text and images.
         tasks: The environment's tasks. Each `input` is text or a list of messages.
-        scorer: Grades an episode. Without one, episodes are unscored.
+        scorer: Grades an episode. Without one, episodes have their final grade, or else are unscored.
         system: A system prompt.
         max_turns: The most replies in an episode, after which it is truncated with no answer.
         timeout: Seconds for one tool call.
         max_output: The most characters of a result that the model sees. The middle is left out.
         parallel: Whether the calls of one reply run concurrently. If false, they run in order.
         replayable: Set it if the tools have no side effects. A resume may then repeat an unfinished
-            episode's tool calls, and so reuse the model replies that it paid for.
+            episode's tool calls, and so reuse the model replies that it paid for. It is implied if all the
+            tools are from `sandbox_tools`.
+        state: A class that is made from each episode's task. Its public methods are further tools. If it has
+            `reset`, `grade_final_state` or `close`, those are called as an environment's are.
+        sandbox: Each episode's sandbox, or a function from the task to it. `sandbox_tools` imply the default.
 
     Returns:
         An environment for `ChatPolicy` to play.
@@ -71,7 +79,8 @@ def tool_environment(
         ```
     """
     by_name: dict[str, Tool] = {}
-    for tool in (each if isinstance(each, Tool) else Tool.of(each) for each in tools):
+    given = [each if isinstance(each, Tool) else Tool.of(each) for each in tools]
+    for tool in [*given, *(tools_of(state) if state else ())]:
         if by_name.setdefault(tool.name, tool) is not tool:
             raise ConfigError(f"two tools are called {tool.name}; rename one with Tool.of(..., name=...)")
     if not by_name:
@@ -80,13 +89,15 @@ def tool_environment(
     require_count("max_output", max_output, least=1)
     if not timeout > 0:
         raise ConfigError(f"timeout must be seconds above 0, not {timeout!r}")
-    toolbox = Toolbox(by_name, system, max_turns, timeout, max_output, parallel)
+    toolbox = Toolbox(by_name, system, max_turns, timeout, max_output, parallel, state)
+    in_sandbox = [isinstance(tool, SandboxTool) for tool in by_name.values()]
     return Environment(
         factory=toolbox,
         tasks=tasks,
-        scorer=scorer or unscored,
+        scorer=scorer or (None if hasattr(state, "grade_final_state") else unscored),
+        sandbox=sandbox or (SandboxSpec() if any(in_sandbox) else None),
         prompt=Prompt(tools=toolbox.definitions()),
-        replayable=replayable,
+        replayable=replayable or (all(in_sandbox) and state is None),
     )
 
 
@@ -100,6 +111,7 @@ class Toolbox:
     timeout: float
     max_output: int
     parallel: bool
+    state: type | None = None
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -115,18 +127,18 @@ class Toolbox:
         return [{"type": "function", "function": function} for function in functions]
 
     async def __call__(self, task: Task) -> "ToolChat":
-        return ToolChat(self, task)
+        return ToolChat(self, task) if self.state is None else _StatefulChat(self, task)
 
     async def run_calls(self, calls: list[Any]) -> list[tuple[Content, bool]]:
         """Runs a reply's tool calls. Returns each one's result, in order, and whether it is an error."""
         refusal: tuple[Content, bool] = f"Error: one reply may make at most {MAX_CALLS} calls", True
         results = [refusal] * len(calls)
-        fatal: list[FatalError] = []
+        fatal: list[FatalError | SandboxError] = []
 
         async def run_one(index: int) -> None:
             try:
                 content, failed = await self._call(calls[index]), False
-            except FatalError as error:  # If raised here, several would form an ExceptionGroup.
+            except (FatalError, SandboxError) as error:  # If raised here, they would form a group.
                 fatal.append(error)
                 running.cancel_scope.cancel()
                 return
@@ -178,3 +190,24 @@ class ToolChat:
         ]
         info = {"tool_calls": len(calls), "tool_errors": sum(failed for _, failed in results)}
         return Step(messages, truncated=self._turns == self._toolbox.max_turns, info=info)
+
+
+class _StatefulChat(ToolChat):
+    def __init__(self, toolbox: Toolbox, task: Task) -> None:
+        super().__init__(toolbox, task)
+        self._state = EpisodeState()
+
+    async def reset(self) -> list[Message]:
+        assert self._toolbox.state is not None
+        await self._state.open(self._toolbox.state, self._task)
+        return await super().reset()
+
+    async def step(self, reply: Message | str) -> Step[list[Message]]:
+        current_state.set(self._state)
+        return await super().step(reply)
+
+    async def grade_final_state(self) -> Any:
+        return await self._state.call_if_defined("grade_final_state")
+
+    async def close(self) -> None:
+        await self._state.close()

@@ -97,6 +97,12 @@ class Tool:
         return cls(name=name, description=description, parameters=call.schema, call=call, timeout=timeout)
 
 
+class SandboxTool(Tool):
+    """A tool that needs a sandbox, and has no effect outside it."""
+
+    __slots__ = ()
+
+
 class _ValidatedCall:
     """Validates a model's arguments against a function's annotations, then calls the function."""
 

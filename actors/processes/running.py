@@ -1,4 +1,4 @@
-"""Running an agent's program under its supervisor, and keeping the end of its output."""
+"""Running a program under its supervisor, and keeping the end of its output."""
 
 import json
 import os
@@ -13,8 +13,8 @@ from pathlib import Path
 
 import anyio
 
-from actors.agents import supervisor
 from actors.hooks.loop import despite_task_cancel
+from actors.processes import supervisor
 
 MAX_OUTPUT_BYTES = 2**20
 _STOP_SECONDS = 5.0

@@ -1,0 +1,1 @@
+"""Running a program so that nothing that it starts outlives it, or the engine."""
