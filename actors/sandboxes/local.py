@@ -234,19 +234,33 @@ def _namespaces(spec: SandboxSpec) -> list[str]:
 
 def _files(spec: SandboxSpec) -> list[str]:
     size = ["--size", str(spec.disk_mb << 20)]
-    arguments = [*size, "--tmpfs", "/", *system_arguments(), "--proc", "/proc", "--dev", "/dev"]
+    arguments = [
+        *size,
+        "--tmpfs",
+        "/",
+        *system_arguments(network=spec.network),
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+    ]
     arguments += [*size, "--perms", "1777", "--tmpfs", "/dev/shm", "--remount-ro", "/dev"]
-    if spec.network:
-        arguments += ["--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
-    shown = outermost([*own_python(), *(Path(path).absolute() for path in spec.mounts)])
-    for path in (each for each in shown if not is_in_system(each)):
-        # Made one by one, or else bubblewrap copies the host's permissions, which may shut the user out.
-        arguments += (word for parent in path.parents[-2::-1] for word in ("--dir", str(parent)))
-        arguments += ["--ro-bind", str(path), str(path)]
+    shown, binds = _showing(*(Path(path).absolute() for path in spec.mounts))
+    arguments += binds
     for folder in {path for each in spec.hidden for path in (Path(each).absolute(), Path(each).resolve())}:
         if is_in_system(folder) or any(map(folder.is_relative_to, shown)):
             arguments += hiding(folder)
     return arguments
+
+
+@functools.lru_cache(maxsize=64)
+def _showing(*mounts: Path) -> tuple[list[Path], list[str]]:
+    """The paths that are shown besides the system, and the arguments for them."""
+    shown = [path for path in outermost([*own_python(), *mounts]) if not is_in_system(path)]
+    # Made one by one, or else bubblewrap copies the host's permissions, which may shut the user out.
+    folders = dict.fromkeys(parent for path in shown for parent in path.parents[-2::-1])
+    arguments = [word for folder in folders for word in ("--dir", str(folder))]
+    return shown, arguments + [word for path in shown for word in ("--ro-bind", str(path), str(path))]
 
 
 def _as_user() -> list[str]:

@@ -11,21 +11,14 @@ from pathlib import Path
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 _TOP = ("/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32")
-_ETC = (
-    "alternatives",
-    "ld.so.cache",
-    "ssl/certs",
-    "ssl/openssl.cnf",
-    "pki/ca-trust",
-    "pki/tls/certs",
-    "fonts",
-)
-_PREFIX_PARTS = ("bin", "lib", "lib64", "include", "pyvenv.cfg")
+_ETC = ("alternatives", "ld.so.cache")
+_ETC_FOR_NETWORK = ("resolv.conf", "ssl/certs", "pki/ca-trust", "pki/tls/certs")
+_PREFIX_PARTS = ("bin", "lib", "lib64", "pyvenv.cfg")
 """Not the whole prefix, which may be a project's folder or ~/.local."""
 
 
 @functools.cache
-def system_arguments() -> list[str]:
+def system_arguments(*, network: bool) -> list[str]:
     """For bubblewrap. /usr/src is left out, because images keep a user's own project there."""
     arguments = ["--ro-bind", "/usr", "/usr"]
     for path in map(Path, _TOP):
@@ -33,8 +26,8 @@ def system_arguments() -> list[str]:
             arguments += ["--symlink", str(path.readlink()), str(path)]
         elif path.is_dir():
             arguments += ["--ro-bind", str(path), str(path)]
-    java = sorted(Path("/etc").glob("java*"))
-    for path in filter(Path.exists, [*(Path("/etc", name) for name in _ETC), *java]):
+    named = (Path("/etc", name) for name in _ETC + _ETC_FOR_NETWORK * network)
+    for path in filter(Path.exists, [*named, *sorted(Path("/etc").glob("java*"))]):
         arguments += ["--ro-bind", str(path), str(path)]
     return arguments + hiding(Path("/usr/src"))
 

@@ -115,7 +115,7 @@ def _from_script(row: Mapping[str, Any], task: Task) -> Tests | None:
     script = f"{code_lines(row.get('test_setup_code'))}\n{script}".replace("\r\n", "\n").replace("\r", "\n")
     if (tree := _parsed(script)) is None:
         raise ConfigError("its tests are not Python that can be read; the code scorer runs only Python")
-    defined = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    defined = set(re.findall(r"(?m)^\s*(?:def|class) +(\w+)", script))
     if not re.search(r"\bassert|\braise\b", script):
         raise ConfigError("its tests assert nothing, so any code would pass; add an assertion")
     entry = as_text(row.get("entry_point") or "").strip()
@@ -123,14 +123,17 @@ def _from_script(row: Mapping[str, Any], task: Task) -> Tests | None:
         if not entry or _parsed(entry) is None:
             raise ConfigError("its tests define check(), so it needs `entry_point`, the function's name")
         script += f"\ncheck({entry})"
-    called = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
-    names = [each.id for each in called if isinstance(each, ast.Name) and each.id not in defined]
-    names = [entry] if entry.isidentifier() else [name for name in names if not hasattr(builtins, name)]
+    names = [entry] if entry.isidentifier() else [name for name in _called_in(tree) if name not in defined]
     # The harness does not run as `__main__`, and a script that waits for that would test nothing.
     script = re.sub(r"""(?m)^if __name__ == ["']__main__["']:(?!\s*unittest\.main)""", "if True:", script)
     return Tests(
         script, code_lines(row.get("test_imports")), [*dict.fromkeys(names)], _opening(row, task, entry)
     )
+
+
+def _called_in(tree: ast.Module) -> Iterator[str]:
+    called = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return (each.id for each in called if isinstance(each, ast.Name) and not hasattr(builtins, each.id))
 
 
 def _opening(row: Mapping[str, Any], task: Task, entry: str) -> str:
