@@ -2,6 +2,7 @@
 
 from actors.agents.agent import Agent
 from actors.agents.context import AgentContext
+from actors.analysis.breakdowns import Breakdown, break_down
 from actors.analysis.compare import Comparison, compare_runs
 from actors.analysis.fork import fork_episode
 from actors.analysis.replay import Replay, replay_run
@@ -65,6 +66,7 @@ __all__ = [
     "ActorsError",
     "Agent",
     "AgentContext",
+    "Breakdown",
     "Budget",
     "ChatModel",
     "ChatPolicy",
@@ -124,6 +126,7 @@ __all__ = [
     "Workers",
     "__version__",
     "batched",
+    "break_down",
     "check_environment",
     "compare_runs",
     "create_service",

@@ -32,6 +32,7 @@ REACHABLE = (
 # Users read these and never make them, so their constructors are free to change.
 ONLY_READ = {
     actors.AgentContext,
+    actors.Breakdown,
     actors.Command,
     actors.EpisodeStream,
     actors.Turn,

@@ -29,7 +29,7 @@ SECTIONS = {
     "Results": "open_run RunResult Summary Estimate Spend StageFailures Pace Bottleneck Meter",
     "Records": "Episode StepRecord LiveStep Failure Lineage ModelCall Usage Attempt Trace "
     "Conversation Exchange ProgramRun",
-    "Analysis": "compare_runs Comparison rescore_run replay_run Replay fork_episode",
+    "Analysis": "compare_runs Comparison break_down Breakdown rescore_run replay_run Replay fork_episode",
     "Training": "export_run export_targets load_export ExportReport GRPORollouts",
     "Serving": "create_service",
     "Errors": "ActorsError ConfigError ContractError InvalidAction ModelError ContextOverflow FatalError "

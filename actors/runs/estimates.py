@@ -111,3 +111,8 @@ def t_quantile(degrees: int) -> float:
 def pass_at(k: int, samples: int, successes: int) -> float:
     """The chance that `k` of a task's samples, drawn without replacement, hold a success."""
     return 1 - math.comb(samples - successes, k) / math.comb(samples, k)
+
+
+def pass_all(k: int, samples: int, successes: int) -> float:
+    """The chance that they are all successes."""
+    return math.comb(successes, k) / math.comb(samples, k)

@@ -109,6 +109,10 @@ class Summary:
     """If some episodes have no reward: the success rate had they all lost, and had they all won."""
     pass_at_k_range: dict[int, tuple[float, float]] = field(default_factory=dict)
     """The same for each pass@k."""
+    pass_all_k: dict[int, Estimate] = field(default_factory=dict)
+    """pass^k, for the same k: the chance that all of k samples win."""
+    pass_all_k_range: dict[int, tuple[float, float]] = field(default_factory=dict)
+    """If some episodes have no reward: each pass^k had they all lost, and had they all won."""
 
     def rows(self) -> Iterator[tuple[str, str]]:
         """Yields the summary as (label, text) lines, warnings first."""
@@ -116,17 +120,21 @@ class Summary:
             yield "warning", warning
         outcomes = {"unscored": self.unscored, "failed": self.failed, "cancelled": self.cancelled}
         yield "episodes", f"{self.episodes:,}: " + _counts({"scored": self.scored} | _nonzero(outcomes))
-        yield "reward", _estimate(self.reward, ".4g") if self.reward else "none: no episode was scored"
+        yield "reward", format_estimate(self.reward, ".4g") if self.reward else "none: no episode was scored"
         if self.success:
-            yield "success", _estimate(self.success, ".1%") + _range(self.success_range)
-        for k, estimate in self.pass_at_k.items():
-            if k > 1:  # pass@1 is the success rate again.
-                yield (
-                    f"pass@{k}",
-                    _estimate(estimate, ".1%", unit="task") + _range(self.pass_at_k_range.get(k)),
-                )
+            yield "success", format_estimate(self.success, ".1%") + _range(self.success_range)
+        for sign, rates, ranges in (
+            ("@", self.pass_at_k, self.pass_at_k_range),
+            ("^", self.pass_all_k, self.pass_all_k_range),
+        ):
+            for k, estimate in rates.items():
+                if k > 1:  # With one sample, both are the success rate again.
+                    yield (
+                        f"pass{sign}{k}",
+                        format_estimate(estimate, ".1%", unit="task") + _range(ranges.get(k)),
+                    )
         for name, estimate in self.scores.items():
-            yield f"score {name}", _estimate(estimate, ".4g")
+            yield f"score {name}", format_estimate(estimate, ".4g")
         if self.stops:
             yield "stops", self._stops()
         for stage, failures in self.failures.items():
@@ -179,7 +187,7 @@ def percent(share: float) -> str:
     return "<0.1%" if share < 0.001 else ">99.9%" if share > 0.999 else f"{share:.1%}"
 
 
-def _estimate(estimate: Estimate, form: str, unit: str = "episode") -> str:
+def format_estimate(estimate: Estimate, form: str, unit: str = "episode") -> str:
     basis = plural(estimate.count, unit)
     if estimate.tasks != estimate.count:
         basis += f" of {plural(estimate.tasks, 'task')}"

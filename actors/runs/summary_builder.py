@@ -2,10 +2,10 @@
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 
-from actors.runs.estimates import ONE, ClusteredMean, pass_at, scaled
+from actors.runs.estimates import ONE, ClusteredMean, Estimate, pass_all, pass_at, scaled
 from actors.runs.pace import Pace
 from actors.runs.prices import Price, cost_of
 from actors.runs.summary import Spend, StageFailures, Status, Summary, plural
@@ -35,18 +35,44 @@ class _Group:
     scores: dict[str, list[int]] = field(default_factory=dict)
 
 
+class _PassRates:
+    """pass@k or pass^k, as `chance` gives it for one task."""
+
+    def __init__(self, chance: Callable[[int, int, int], float], samples: int) -> None:
+        ks = sorted({2**power for power in range(samples.bit_length())} | {samples})
+        self._chance, self._tasks = chance, 0
+        self._means = {k: ClusteredMean() for k in ks}
+        self._bounds = {k: [0, 0] for k in ks}
+        """Sums over all tasks, had the samples with no reward all lost, and all won."""
+
+    def add(self, samples: int, scored: int, successes: int) -> None:
+        self._tasks += 1
+        for k, bounds in self._bounds.items():
+            low = high = own = scaled(self._chance(k, samples, successes))
+            if scored < samples:
+                high = scaled(self._chance(k, samples, successes + samples - scored))
+                own = scaled(self._chance(min(k, scored), scored, successes))
+            bounds[0] += low
+            bounds[1] += high
+            if scored:  # Leaving out a task with too few samples would leave out the hard ones.
+                self._means[k].add_task(own, 1)
+
+    def estimates(self) -> dict[int, Estimate]:
+        return {k: mean.proportion() for k, mean in self._means.items() if mean.count}
+
+    def ranges(self) -> dict[int, tuple[float, float]]:
+        whole = self._tasks * ONE
+        return {k: (low / whole, high / whole) for k, (low, high) in self._bounds.items()}
+
+
 class _Means:
     def __init__(self, samples: int) -> None:
         self.reward = ClusteredMean()
         self.success = ClusteredMean()
         self.scores: dict[str, ClusteredMean] = defaultdict(ClusteredMean)
-        self.tasks = 0
         self.short_of_samples = 0
         """Tasks of which some samples have a reward, but not all."""
-        ks = sorted({2**power for power in range(samples.bit_length())} | {samples})
-        self.pass_at_k = {k: ClusteredMean() for k in ks}
-        self.pass_at_k_bounds = {k: [0, 0] for k in ks}
-        """Sums over all tasks, had the samples with no reward all lost, and all won."""
+        self.pass_at_k, self.pass_all_k = _PassRates(pass_at, samples), _PassRates(pass_all, samples)
         self._samples = samples
 
     def add(self, group: _Group) -> None:
@@ -54,22 +80,12 @@ class _Means:
             if name in self.scores or len(self.scores) < MAX_NAMES:
                 self.scores[name].add_values(values)
         scored, samples = len(group.rewards), max(self._samples, group.seen)
-        self.tasks += 1
         self.short_of_samples += 0 < scored < samples
         if scored:
             self.reward.add_values(group.rewards)
             self.success.add_task(group.successes * ONE, scored)
-        for k, bounds in self.pass_at_k_bounds.items():
-            low = high = scaled(pass_at(k, samples, group.successes))
-            if scored < samples:
-                high = scaled(pass_at(k, samples, group.successes + samples - scored))
-            bounds[0] += low
-            bounds[1] += high
-            if scored:  # Leaving out a task with too few samples would leave out the hard ones.
-                chance = (
-                    low if scored == samples else scaled(pass_at(min(k, scored), scored, group.successes))
-                )
-                self.pass_at_k[k].add_task(chance, 1)
+        for rates in (self.pass_at_k, self.pass_all_k):
+            rates.add(samples, scored, group.successes)
 
 
 class SummaryBuilder:
@@ -212,7 +228,7 @@ class SummaryBuilder:
             cancelled=cancelled,
             reward=means.reward.estimate() if scored else None,
             success=means.success.proportion() if judged else None,
-            pass_at_k={k: mean.proportion() for k, mean in means.pass_at_k.items() if judged and mean.count},
+            pass_at_k=means.pass_at_k.estimates() if judged else {},
             scores={name: mean.estimate() for name, mean in sorted(means.scores.items())},
             stops=_commonest_first(self._stops),
             endings=_commonest_first(self._endings),
@@ -224,11 +240,9 @@ class SummaryBuilder:
             warnings=[*self._warnings(status, scored), *self._warnings_about_replies(means, bool(judged))],
             notes=dict(self._notes.most_common(3)),
             success_range=(wins / self.episodes, 1 - (scored - wins) / self.episodes) if has_range else None,
-            pass_at_k_range={
-                k: (low / (means.tasks * ONE), high / (means.tasks * ONE))
-                for k, (low, high) in means.pass_at_k_bounds.items()
-                if has_range
-            },
+            pass_at_k_range=means.pass_at_k.ranges() if has_range else {},
+            pass_all_k=means.pass_all_k.estimates() if judged else {},
+            pass_all_k_range=means.pass_all_k.ranges() if has_range else {},
         )
 
     def _add_scores(self, episode: Episode) -> None:
@@ -286,7 +300,7 @@ class SummaryBuilder:
         if has_success and means.short_of_samples and self._samples > 1:
             yield (
                 f"Not every sample has a reward in {plural(means.short_of_samples, 'task')}. pass@k counts "
-                "such a task with the samples that it has, which can understate it."
+                "such a task with the samples that it has, which can understate it. pass^k can be overstated."
             )
         if self._cut_off > _MANY * self._policy_replies:
             yield (

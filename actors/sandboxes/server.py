@@ -254,6 +254,7 @@ def _run_source(source: str, env: "dict[str, str]", packages: list[str]) -> None
     site.setquit()
     sys.path += [*packages, ""]
     exec(source, {"__name__": "__main__"})
+    sys.stdout.flush()
     os._exit(0)
 
 

@@ -113,8 +113,11 @@ async def export_run(
     report.warnings += (warning for warning in result.summary.warnings if "damaged" in warning)
     episodes, episode_filter = result.episodes, EpisodeFilter(min_reward, successful)
     if format == "table":
-        rows = _flat_rows(episodes, episode_filter, report, name_images=(directory / IMAGES).is_dir())
-        return await _write(rows, report, overwrite, columns_of(episodes))
+        columns = columns_of(episodes)
+        rows = _flat_rows(
+            episodes, columns, episode_filter, report, name_images=(directory / IMAGES).is_dir()
+        )
+        return await _write(rows, report, overwrite, columns)
     if format == "tokens":
         rows = token_rows(episodes, episode_filter, report, model_version=model_version)
     else:
@@ -226,13 +229,18 @@ def _exchange_builder(
 
 
 async def _flat_rows(
-    episodes: Iterable[Episode], episode_filter: EpisodeFilter, report: ExportReport, *, name_images: bool
+    episodes: Iterable[Episode],
+    columns: Columns,
+    episode_filter: EpisodeFilter,
+    report: ExportReport,
+    *,
+    name_images: bool,
 ) -> AsyncIterator[Row]:
     for episode in episodes:
         if why := episode_filter.why_rejected(episode):
             report.leave_out("episode", why)
         else:
-            yield flat_row(episode, name_images=name_images)
+            yield flat_row(episode, columns, name_images=name_images)
 
 
 async def _write(

@@ -19,6 +19,8 @@ Columns = dict[str, str]
 """Each column's Arrow type, by its name."""
 
 MAX_SCORES = 1_000
+MAX_METADATA = 200
+"""Further fields share the column `metadata`, as JSON."""
 _BATCH_ROWS, _BATCH_CHARACTERS = 10_000, 2**23
 
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -40,16 +42,34 @@ _COLUMNS = {
 
 def columns_of(episodes: Iterable[Episode]) -> Columns:
     names: set[str] = set()
+    metadata: dict[str, set[str]] = {}
+    has_more = False
     for episode in episodes:
+        for name, value in episode.task.metadata.items():
+            if name in metadata or len(metadata) < MAX_METADATA:
+                metadata.setdefault(name, set()).update(() if value is None else [_type_of(value)])
+            else:
+                has_more = True
         names.update(episode.scores)
         if len(names) > MAX_SCORES:
             raise ConfigError(
                 f"the run has over {MAX_SCORES:,} different score names; read episodes.jsonl instead"
             )
-    return _COLUMNS | {f"score.{name}": "float64" for name in sorted(names)}
+    columns = _COLUMNS | {f"score.{name}": "float64" for name in sorted(names)}
+    for name, types in sorted(metadata.items()):
+        is_number = types == {"int64", "float64"}
+        columns[f"metadata.{name}"] = types.pop() if len(types) == 1 else "float64" if is_number else "string"
+    return columns | ({"metadata": "string"} if has_more else {})
 
 
-def flat_row(episode: Episode, *, name_images: bool = False) -> Row:
+def _type_of(value: Any) -> str:
+    """A larger whole number would lose digits among floats, or in a spreadsheet."""
+    if type(value) is int and abs(value) < 10**15:
+        return "int64"
+    return {bool: "bool", float: "float64"}.get(type(value), "string")
+
+
+def flat_row(episode: Episode, columns: Columns, *, name_images: bool = False) -> Row:
     """With `name_images`, an image is its file's name in the run, as its data would not fit in a cell."""
     steps, calls = episode.steps, list(episode.model_calls())
     valid = [step for step in steps if step.invalid is None]
@@ -57,9 +77,15 @@ def flat_row(episode: Episode, *, name_images: bool = False) -> Row:
     if isinstance(action, dict) and "role" in action:
         action = without_provider_fields(action) if action.get("tool_calls") else action.get("content")
     texts = {"input": episode.task.input, "target": episode.task.target, "last_action": action}
+    metadata = {f"metadata.{name}": value for name, value in episode.task.metadata.items()}
+    texts |= {name: value for name, value in metadata.items() if columns.get(name) == "string"}
+    texts["metadata"] = {
+        name.partition(".")[2]: each for name, each in metadata.items() if name not in columns
+    } or None
     if name_images:
         texts = orjson.loads(with_references(dumps(texts)))
     return {
+        **metadata,
         **{name: getattr(episode, name) for name in ("task_id", "task_index", "sample", "stop", "ending")},
         **{name: getattr(episode, name) for name in ("reward", "success", "explanation")},
         "steps": len(steps),

@@ -1,7 +1,7 @@
 import pytest
 
 from actors import ConfigError, Decision, Score, Task, compare_runs, run_episodes
-from actors.analysis.compare import paired_difference
+from actors.analysis.differences import paired_difference
 from tests.toys import one, tasks, walk
 
 pytestmark = pytest.mark.anyio

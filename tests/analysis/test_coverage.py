@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from actors.analysis.compare import paired_difference
+from actors.analysis.differences import paired_difference
 
 TRUTH = 0.2
 

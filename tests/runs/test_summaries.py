@@ -91,6 +91,15 @@ def test_pass_at_k_keeps_a_task_with_failed_samples_and_shows_what_they_could_ha
     assert any("pass@k counts such a task" in warning for warning in summary.warnings)
 
 
+def test_pass_all_k_is_the_chance_that_every_try_wins():
+    episodes = [episode("a", float(won), won) for won in (True, True, True, False)]
+    episodes += [*[episode("b", 1, True)] * 3, episode("b", None, stop="cancelled")]
+    summary = summarise(episodes, samples=4)
+    assert {k: each.mean for k, each in summary.pass_all_k.items()} == {1: 0.875, 2: 0.75, 4: 0.5}
+    assert summary.pass_all_k_range == {1: (0.75, 0.875), 2: (0.5, 0.75), 4: (0, 0.5)}
+    assert dict(summary.rows())["pass^2"].startswith("75.0%")
+
+
 def test_a_task_with_no_reward_at_all_widens_the_range_and_a_whole_run_has_none():
     summary = summarise([episode("a", 1, True), episode("b", None, stop="cancelled")])
     assert (summary.success.mean, summary.success_range, summary.pass_at_k_range) == (
