@@ -7,6 +7,8 @@ from actors.analysis.compare import Comparison, compare_runs
 from actors.analysis.fork import fork_episode
 from actors.analysis.replay import Replay, replay_run
 from actors.analysis.rescore import rescore_run
+from actors.analysis.suite_table import SuiteResult
+from actors.analysis.suites import run_suite
 from actors.checking import Finding, check_environment
 from actors.cluster import Workers
 from actors.engine.budgets import Budget
@@ -17,6 +19,7 @@ from actors.engine.runtime import Runtime, run_episodes, run_episodes_sync
 from actors.envs.loading import load_environment
 from actors.envs.remote.errors import GitHubRateLimited, GitHubUnavailable
 from actors.envs.remote.github import GitHub
+from actors.envs.simulated_user import with_simulated_user
 from actors.envs.tools.env import tool_environment
 from actors.envs.tools.in_sandbox import sandbox_tools
 from actors.envs.tools.tool import Tool
@@ -46,6 +49,7 @@ from actors.training.loading import load_export
 from actors.training.report import ExportReport
 from protocol import __version__
 from protocol.chat import Message, ModelCall, Reply, Usage
+from protocol.context import model_role
 from protocol.errors import (
     ActorsError,
     ConfigError,
@@ -118,6 +122,7 @@ __all__ = [
     "ScriptedPolicy",
     "Step",
     "StepRecord",
+    "SuiteResult",
     "Summary",
     "Task",
     "Tool",
@@ -141,6 +146,7 @@ __all__ = [
     "isolated_scorer",
     "load_environment",
     "load_export",
+    "model_role",
     "open_run",
     "open_sandbox",
     "record_call",
@@ -148,7 +154,9 @@ __all__ = [
     "rescore_run",
     "run_episodes",
     "run_episodes_sync",
+    "run_suite",
     "sandbox_tools",
     "tool_environment",
     "with_fallback",
+    "with_simulated_user",
 ]

@@ -77,7 +77,7 @@ async def start_race(
     """Starts a run for each policy, in a directory of its own under `out`. Leaving the block stops them."""
     for policy in policies.values():  # Validate every lane before any of them starts.
         RunConfig.build(None, env, policy, runtime.limits, options)
-    env = await _with_reusable_tasks(env, options.get("max_tasks") or env.default_tasks)
+    env = await with_reusable_tasks(env, options.get("max_tasks") or env.default_tasks)
     async with AsyncExitStack() as runs:
         lanes = []
         for number, (name, policy) in enumerate(policies.items(), 1):
@@ -95,7 +95,7 @@ async def start_race(
         yield Race(lanes)
 
 
-async def _with_reusable_tasks(env: Environment, count: int | None) -> Environment:
+async def with_reusable_tasks(env: Environment, count: int | None) -> Environment:
     """Reads a generator of tasks into a list. Lanes that shared it would each get different tasks."""
     most = min(count or MAX_BUFFERED_TASKS + 1, MAX_BUFFERED_TASKS + 1)
     if isinstance(env.tasks, Iterator):
@@ -108,6 +108,6 @@ async def _with_reusable_tasks(env: Environment, count: int | None) -> Environme
         return env
     if len(tasks) > MAX_BUFFERED_TASKS:
         raise ConfigError(
-            f"a race takes up to {MAX_BUFFERED_TASKS:,} tasks from a generator; play fewer (-n)"
+            f"several runs can share up to {MAX_BUFFERED_TASKS:,} tasks from a generator; play fewer (-n)"
         )
     return replace(env, tasks=tasks)

@@ -27,6 +27,8 @@ PRIVATE_FIELDS = (PROVIDER_FIELDS, "thinking_blocks")
 
 POLICY = "policy"
 """The role of the model that is being evaluated or trained."""
+USER = "user"
+_ROLE_OF_STAGE = {"scorer": "judge", "env": "environment"}
 
 _REMEMBERED_CONVERSATIONS = 16  # Readers of a record must remember the same calls, so this is in its format.
 _IMAGE_IN_JSON = re.compile(r'(?<=[:,\[])"(data:image/\w+;base64,[A-Za-z0-9+/=]*+)"')
@@ -191,7 +193,12 @@ class ModelCall:
     prompt_skips: int = 0
     """How many calls with ids lie between this one and the one that `prompt_prefix` refers to."""
     role: str | None = None
-    """The role of another model that an agent called. None for any other call."""
+    """Whose call it is: `policy`, `user`, `judge`, `environment`, or a word of your own from `model_role`."""
+
+    @property
+    def known_role(self) -> str:
+        """Internal: `role`, or else that of its stage, as in a record of the first release."""
+        return self.role or _ROLE_OF_STAGE.get(self.stage or "", self.stage or POLICY)
 
     @property
     def is_policys(self) -> bool:

@@ -5,10 +5,11 @@ not pass one along.
 """
 
 import os
+import re
 import threading
 import zlib
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from random import Random
@@ -17,6 +18,7 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 import anyio
 
 from protocol.chat import POLICY, Message, ModelCall, Reply, is_messages
+from protocol.errors import ConfigError
 from protocol.json_data import dumps
 from protocol.sandboxes import SandboxOptions
 
@@ -130,7 +132,7 @@ class EpisodeContext:
         """The life of one model call."""
         caller = current_caller.get()
         digest = None if request is None else caller.digest or self.digest(request)
-        call.role = caller.role
+        call.role = role = caller.role or _current_role.get()
         reply = self.open_call(call, digest)
         try:
             if reply is None:
@@ -141,17 +143,17 @@ class EpisodeContext:
                     self.close_call(call, reply)
         finally:
             if request is not None and caller.digest is None:
-                self._trace_call(call.model, request, reply, caller.on_record)
+                self._trace_call(call.model, role or POLICY, request, reply, caller.on_record)
         return reply
 
     def _trace_call(
-        self, model: str, request: Mapping[str, Any], reply: Reply | None, on_record: Any
+        self, model: str, role: str, request: Mapping[str, Any], reply: Reply | None, on_record: Any
     ) -> None:
         messages = request.get("messages")
         messages = list(messages) if isinstance(messages, tuple) else messages
         if messages is not on_record and messages != on_record and is_messages(messages):
             tools = request.get("tools")
-            asked = Exchanged(model, POLICY, messages, tools if isinstance(tools, list | tuple) else None)
+            asked = Exchanged(model, role, messages, tools if isinstance(tools, list | tuple) else None)
             self.add_exchange(asked._replace(call=reply.call.id, reply=reply.message) if reply else asked)
 
     async def until_may_send(self, call_id: int) -> None:
@@ -247,12 +249,45 @@ class Trouble(NamedTuple):
 current_episode: ContextVar[EpisodeContext | None] = ContextVar("current_episode", default=None)
 _NO_CALLER = Caller()
 current_caller: ContextVar[Caller] = ContextVar("current_caller", default=_NO_CALLER)
+_current_role: ContextVar[str | None] = ContextVar("current_role", default=None)
 has_fallback: ContextVar[bool] = ContextVar("has_fallback", default=False)
 """True while a policy is asked whose failure another policy will cover. Its calls wait for no outage."""
 
 _call_ids = Random()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_call_ids.seed)
+
+
+@contextmanager
+def model_role(name: str) -> Iterator[None]:
+    """Gives the model calls inside a `with` block a role, by which their tokens, cost and time are reported.
+
+    A call with a role other than `policy` is never trained on, and uses none of the episode's token or cost
+    budget. Without one, a scorer's calls are the `judge`'s, and an environment's the `environment`'s.
+
+    Args:
+        name: A word of up to 40 letters, digits, `_` or `-`, such as `critic`.
+
+    Raises:
+        ConfigError: `name` is not such a word.
+
+    Example:
+        ```python
+        from actors import model_role
+
+
+        async def hint(critic, messages):
+            with model_role("critic"):
+                return (await critic.complete(messages)).text
+        ```
+    """
+    if not (isinstance(name, str) and re.fullmatch(r"[\w-]{1,40}", name)):
+        raise ConfigError(f"a role is one word, such as critic, not {name!r:.80}")
+    token = _current_role.set(name)
+    try:
+        yield
+    finally:
+        _current_role.reset(token)
 
 
 def reachable_episode() -> EpisodeContext | None:

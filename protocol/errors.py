@@ -13,6 +13,7 @@ ActorsError
 └── RunStopped       the run ended early; it carries what did finish
 """
 
+import re
 from typing import Any
 
 
@@ -128,3 +129,10 @@ def missing_extra(feature: str, extra: str, error: ImportError | None = None) ->
     """The error for a `feature` whose optional packages, the project's `extra`, are not installed."""
     cause = f" ({error})" if error else ""
     return ConfigError(f'{feature} needs an extra{cause}; run `pip install ".[{extra}]"` in the checkout')
+
+
+def with_flags_of(role: str, error: Exception) -> str:
+    """A model's error, naming the flags of the judge or the user in place of the policy's."""
+    return f"the {role}: " + re.sub(
+        r"--(base-url|api-key-env|param|header|api\b)", rf"--{role}-\1", str(error)
+    )

@@ -107,7 +107,7 @@ class LiveStep:
 class Lineage:
     """The episode of the same task that this one was derived from."""
 
-    kind: Literal["rescore", "fork", "replay"]
+    kind: Literal["rescore", "fork", "replay", "reuse"]
     """How it was derived."""
     run: str | None
     """The id of the source's run, if it had a directory."""
@@ -186,6 +186,15 @@ class Episode:
     def is_unfinished(self) -> bool:
         """Whether it was cut short by its run's end, so that a resume takes it up again."""
         return self.stop == "cancelled" or (self.error is not None and self.error.fatal)
+
+    @property
+    def is_taken_over(self) -> bool:
+        """Internal: whether it came whole, with its score, from a run that was reused."""
+        return (
+            self.lineage is not None
+            and self.lineage.kind == "reuse"
+            and self.stop not in ("cancelled", "error")
+        )
 
     def model_calls(self) -> Iterator[ModelCall]:
         """Yields every model call that this episode paid for."""

@@ -9,6 +9,7 @@ import anyio
 import httpx
 
 import actors
+from actors.analysis import suite_table
 from actors.cli import COMMANDS, make_app
 from actors.engine.config import RunConfig, RunOptions
 from actors.runs import estimates, pace, summary
@@ -26,6 +27,7 @@ REACHABLE = (
         records.Failure,
         records.Lineage,
     ),
+    suite_table.SuiteRow,
     *(traces.Trace, traces.Exchange, traces.Conversation, traces.ProgramRun),
     *(estimates.Estimate, pace.Bottleneck, pace.Meter, pace.Pace, summary.Spend, summary.StageFailures),
 )
@@ -33,6 +35,7 @@ REACHABLE = (
 ONLY_READ = {
     actors.AgentContext,
     actors.Breakdown,
+    actors.SuiteResult,
     actors.Command,
     actors.EpisodeStream,
     actors.Turn,
@@ -51,6 +54,7 @@ INTERNAL = {"add", "check_task", "ignores_tools", "make_executor", "needs_seed",
 INTERNAL |= {"leave_out", "warn", "with_params", "without_tokens"}
 INTERNAL |= {"how_it_ended", "finish_run", "is_policys", "new_positions", "prepare_run", "with_model"}
 INTERNAL |= {"body", "positions", "adapt_sandbox", "prepare_for", "sandbox_specs", "has_image", "sizes"}
+INTERNAL |= {"is_taken_over", "known_role", "user_code"}
 INTERNAL |= {"attach", "mark_closed", "require_unbroken", "run_command", "run_python", "shares_loopback"}
 
 

@@ -19,10 +19,10 @@ SECTIONS = {
     "Running episodes": "run_episodes run_episodes_sync RunOptions Runtime EpisodeStream Limits Budget Price "
     "Workers",
     "Environments": "Task Env Step Prompt Environment load_environment tool_environment Tool isolated_env "
-    "check_environment Finding GitHub",
+    "with_simulated_user check_environment Finding GitHub",
     "Policies": "Policy Turn Decision ChatPolicy Agent AgentContext ScriptedPolicy with_fallback "
     "guarded batched",
-    "Models": "ChatModel LocalModel Model record_call image_part Message Reply ToolCall",
+    "Models": "ChatModel LocalModel Model model_role record_call image_part Message Reply ToolCall",
     "Scorers": "Scorer Score Matcher CodeScorer Judge Rubric final_answer isolated_scorer",
     "Sandboxes": "SandboxSpec SandboxOptions Sandbox sandbox_tools current_sandbox open_sandbox "
     "CommandResult Command",
@@ -30,12 +30,14 @@ SECTIONS = {
     "Records": "Episode StepRecord LiveStep Failure Lineage ModelCall Usage Attempt Trace "
     "Conversation Exchange ProgramRun",
     "Analysis": "compare_runs Comparison break_down Breakdown rescore_run replay_run Replay fork_episode",
+    "Suites": "run_suite SuiteResult SuiteRow",
     "Training": "export_run export_targets load_export ExportReport GRPORollouts",
     "Serving": "create_service",
     "Errors": "ActorsError ConfigError ContractError InvalidAction ModelError ContextOverflow FatalError "
     "SandboxError RunStopped GitHubUnavailable GitHubRateLimited",
 }
 NOT_EXPORTED = {
+    "actors.analysis.suite_table": "SuiteRow",
     "protocol.chat": "Attempt ToolCall",
     "protocol.records": "Failure Lineage",
     "protocol.traces": "Conversation Exchange ProgramRun Trace",

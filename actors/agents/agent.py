@@ -113,6 +113,11 @@ class Agent:
         if roles:
             self.settings["roles"] = {name: getattr(each, "settings", {}) for name, each in roles.items()}
 
+    @property
+    def user_code(self) -> list[object]:
+        """Internal: see `source_digests`."""
+        return [*self._agent.named_files().values()] if isinstance(self._agent, Program) else [self._agent]
+
     def with_model(self, model: Model) -> "Agent":
         """Internal: the same agent on another model."""
         options: dict[str, Any] = self._options
@@ -191,7 +196,7 @@ class _Player:
         answer = await session.play(functools.partial(self._run_agent, messages, tools))
         if not (calls := context.calls[calls_before:]):
             self._warn_of_no_calls()
-        elif all(call.role for call in calls):
+        elif all(call.known_role != POLICY for call in calls):
             context.add_note(f"{NO_POLICY_CALLS}, as it named only the models of its `roles`")
         elif any(images_in(message.get("content")) for message in messages) and not session.has_shown_image:
             context.add_note("the task has an image, which the agent never showed to the model")

@@ -146,7 +146,7 @@ class InSandbox:
         interpreter = await run_in_thread(interpreter_of, Path(launch.argv[0]))
         folder = str(interpreter.parent) if interpreter else ""
         command = Command(
-            argv=["sh", "-c", script, "sh", launch.stdin, str(self.folder), folder, *launch.argv],
+            argv=["/bin/sh", "-c", script, "sh", launch.stdin, str(self.folder), folder, *launch.argv],
             stdin=b"",
             cwd=None,
             env=launch.env,
@@ -173,7 +173,7 @@ class InSandbox:
 
     async def _end_of(self, name: str) -> bytes:
         return (
-            await self.sandbox.run(["tail", "-c", str(MAX_OUTPUT_BYTES), str(self.folder / name)])
+            await self.sandbox.run(["tail", "-c", str(MAX_OUTPUT_BYTES), str(self.folder / name)], cwd="/")
         ).stdout_bytes
 
     async def close(self) -> None:

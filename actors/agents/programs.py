@@ -94,7 +94,7 @@ class Program:
         if spec is None and options is None and self._cwd is not None:
             return None
         spec = spec or SandboxSpec()
-        shown = [*self._named_files().values(), *self._mounts]
+        shown = [*self.named_files().values(), *self._mounts]
         if _is_container(spec, options or SandboxOptions()):
             shown += self._installation() if self._is_portable() else ()
         else:
@@ -112,7 +112,7 @@ class Program:
         paths = self._installation()
         return bool(paths) and not any(map(is_in_system, paths))
 
-    def _named_files(self) -> dict[str, Path]:
+    def named_files(self) -> dict[str, Path]:
         """The arguments that are paths of files, such as a script's."""
         paths = {argument: (self._cwd or Path.cwd()) / argument for argument in self._argv[1:]}
         return {name: Path(os.path.normpath(path)) for name, path in paths.items() if os.path.isfile(path)}  # noqa: PTH113 - it never raises.
@@ -165,7 +165,7 @@ class Program:
 
         values = {"prompt": prompt, "prompt_file": prompt_file}
         matches = [_ARGUMENT.fullmatch(argument) for argument in arguments]
-        paths = self._named_files() if session.context.sandbox else {}
+        paths = self.named_files() if session.context.sandbox else {}
         argv = [
             (match[1] or "") + values[match[2]] if match else str(paths.get(each, each))
             for each, match in zip(arguments, matches, strict=True)

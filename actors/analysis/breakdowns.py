@@ -77,7 +77,10 @@ def break_down(run: RunLike, by: str) -> Breakdown:
         print(break_down(await run_episodes(env=env, policy=lambda turn: "2"), "topic"))
         ```
     """
-    results = RunResults("the run", run, by)
+    return break_down_results(RunResults("the run", run, by))
+
+
+def break_down_results(results: RunResults) -> Breakdown:
     tasks = results.tasks
     is_binary = all(reward in (0, 1) for task in tasks.values() for reward in task.rewards)
     members = {value: [tasks[each] for each in ids] for value, ids in _members(results).items()}
@@ -90,7 +93,7 @@ def break_down(run: RunLike, by: str) -> Breakdown:
         figures = [figure for figure in groups.values() if figure]
         over_groups = Estimate(*_mean_of(figures, results), over_tasks.count, over_tasks.tasks)
     return Breakdown(
-        by=by,
+        by=str(results.by),
         groups=dict(groups),
         left_out={value: count for value, count in missing.items() if count},
         over_tasks=over_tasks,

@@ -4,7 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, Unpack
 
-from actors.analysis.source_run import RunLike, SourceRun, refuse_side_effects, was_reset
+from actors.analysis.source_run import (
+    RunLike,
+    SourceRun,
+    refuse_side_effects,
+    refuse_simulated_user,
+    was_reset,
+)
 from actors.engine.budgets import Budget
 from actors.engine.config import RunOptions
 from actors.engine.limits import Limits
@@ -77,6 +83,7 @@ def fork_arguments(
 ) -> dict[str, Any]:
     """Validates a fork, and returns the arguments for `Runtime.run`, except `policy`."""
     _check_fork_point(episode, at)
+    refuse_simulated_user(source)
     refuse_side_effects(env, force=force)
     arguments: dict[str, Any] = {}
     if source is not None:

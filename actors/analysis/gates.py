@@ -37,7 +37,7 @@ def no_worse(a: RunResults, b: RunResults, margin: float) -> Gate:
     if len(pairs) < 2:
         raise ConfigError(f"A has a reward for {plural(len(pairs), 'task')}, and a gate needs two; play more")
     lacks = f"B has no reward for {plural(missing, 'episode')} of A's tasks"
-    if missing and _has_negative_rewards(a, b):
+    if missing and (a.has_negative_rewards or b.has_negative_rewards):
         return Gate(False, f"{lacks}, {_NO_FLOOR}")
     gap = paired_difference(pairs)
     passed = (gap.mean if gap.high is None else gap.high) >= -margin - _ROUNDING
@@ -61,7 +61,7 @@ def at_least(run: RunResults, floor: float) -> Gate:
         return Gate(False, "the run has no episodes")
     rewards, missing = [each for task in run.tasks.values() for each in task.rewards], run.missing.total()
     lacks = f"The run has no reward for {plural(missing, 'episode')}"
-    if missing and (floor <= 0 or _has_negative_rewards(run)):
+    if missing and (floor <= 0 or run.has_negative_rewards):
         return Gate(False, f"{lacks}, {_NO_FLOOR}")
     mean = fmean(rewards + [0.0] * missing)
     passed = mean >= floor - _ROUNDING
@@ -72,7 +72,3 @@ def at_least(run: RunResults, floor: float) -> Gate:
 def _samples(run: RunResults) -> int:
     seen = max((task.episodes for task in run.tasks.values()), default=1)
     return max(seen, run.source.settings["samples"]) if run.source else seen
-
-
-def _has_negative_rewards(*runs: RunResults) -> bool:
-    return any(reward < 0 for run in runs for task in run.tasks.values() for reward in task.rewards)

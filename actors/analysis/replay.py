@@ -4,7 +4,14 @@ import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from actors.analysis.source_run import RunLike, SourceRun, recorded_tasks, refuse_side_effects, was_reset
+from actors.analysis.source_run import (
+    RunLike,
+    SourceRun,
+    recorded_tasks,
+    refuse_side_effects,
+    refuse_simulated_user,
+    was_reset,
+)
 from actors.engine.limits import Limits
 from actors.engine.replay import Diverged
 from actors.engine.runtime import Runtime
@@ -100,6 +107,7 @@ async def replay_run(
     """
     source, replay = SourceRun(run), Replay()
     env = replace(Environment.of(env), scorer=None, group_scorer=None)
+    refuse_simulated_user(source)
     refuse_side_effects(env, force=force)
     async with (
         recorded_tasks(source, _replay_origin) as tasks,
@@ -112,7 +120,9 @@ async def replay_run(
             recorded = tasks.episode(replayed.task_id, replayed.sample)
             assert recorded is not None
             replay.steps += sum(step.invalid is None for step in replayed.steps)
-            if replayed.error is None:
+            # One whose final grading failed ends in the same way again.
+            failures = {each.error and (each.error.stage, each.error.type) for each in (recorded, replayed)}
+            if replayed.error is None or (len(failures) == 1 and len(replayed.steps) == len(recorded.steps)):
                 replay.identical += 1
             else:
                 replay.different += 1

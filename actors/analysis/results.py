@@ -73,6 +73,10 @@ class RunResults:
                 task.successes.append(bool(episode.success))
                 self.reports_success |= episode.success is not None
 
+    @property
+    def has_negative_rewards(self) -> bool:
+        return any(reward < 0 for task in self.tasks.values() for reward in task.rewards)
+
     def _groups_of(self, metadata: dict[str, Any]) -> tuple[str, ...]:
         """A list, such as a task's tags, puts it in a group for each item."""
         if self.by is None:

@@ -91,6 +91,11 @@ def refuse_side_effects(env: Environment, *, force: bool) -> None:
         )
 
 
+def refuse_simulated_user(source: SourceRun | None) -> None:
+    if source is not None and "user" in source.settings:
+        raise ConfigError(f"{source.path} has a simulated user, who would not say the same again; rescore it")
+
+
 def refuse_options(options: Mapping[str, Any], names: Iterable[str], *, because: str) -> None:
     for name in names:
         if options.get(name) is not None:

@@ -16,6 +16,7 @@ from protocol.errors import ActorsError, ConfigError
 COMMANDS = {
     "run": "Play an environment's tasks, record the episodes, and print a summary.",
     "race": "Play several policies on the same tasks and seeds.",
+    "suite": "Play several models on several environments, and print a table.",
     "list": "List environments, with their arguments and policies.",
     "init": "Write a new environment with a test.",
     "check": "Check an environment's contract and determinism.",

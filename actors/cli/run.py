@@ -1,5 +1,9 @@
 """`episodes run`."""
 
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
 from actors.cli.dry_run import Preview, preview, print_preview
 from actors.cli.options import Samples, Switch, Tasks
 from actors.cli.options.environment import EnvOptions, Isolate, RemoteOptions, with_isolation
@@ -32,6 +36,7 @@ def run(
     tasks: Tasks = None,
     samples: Samples = 1,
     seed: int = 0,
+    reuse: Path | None = None,
     enough_groups: int | None = None,
     max_turns: int = 10_000,
     max_invalid: int = 3,
@@ -68,6 +73,9 @@ def run(
         Episodes for each task.
     seed
         Seeds the environments' and the policy's randomness, and the shuffling of rows and options.
+    reuse
+        An earlier run. Its episodes are taken over where the task and the settings are unchanged, and scored
+        again where only the target or the scorer has changed.
     enough_groups
         End once this many tasks have all their samples, and cancel the remaining episodes.
     max_turns
@@ -83,6 +91,7 @@ def run(
     log_level
         Log events to stderr. By default only a stalled run or a blocked loop is reported.
     """
+    flags = dict(locals())
     set_up_process(log_level)
 
     async def load() -> Environment:
@@ -90,22 +99,8 @@ def run(
             env, seed=seed, **await remote.load_keywords(env, record.resume_directory())
         )
 
-    def chosen_options() -> RunOptions:
-        options = RunOptions(
-            samples=samples,
-            seed=seed,
-            max_tasks=tasks,
-            max_turns=max_turns,
-            max_invalid=max_invalid,
-            enough_groups=enough_groups,
-            episode_budget=episode_budgets.budget(),
-            workers=workers.to_workers(),
-            sandbox=sandboxes.to_options(),
-        )
-        return options | budgets.run_options()
-
     async def look_ahead() -> Preview:
-        return await preview(await load(), policy, model, chosen_options())
+        return await preview(await load(), policy, model, play_options(flags))
 
     if dry_run:
         with stdout_to_stderr():
@@ -116,7 +111,7 @@ def run(
     async def play(outcome: RunOutcome) -> None:
         loaded = with_isolation(await load(), isolate)
         name, chosen_policy = choose_policy(loaded, policy, model)
-        options = chosen_options() | record.run_options(loaded.name)
+        options = play_options(flags) | record.run_options(loaded.name)
         async with (
             Runtime(limits.limits(samples)) as runtime,
             runtime.stream(env=loaded, policy=chosen_policy, **options) as episodes,
@@ -126,3 +121,21 @@ def run(
             )
 
     return run_and_report(play, record, as_json=json)
+
+
+def play_options(flags: Mapping[str, Any]) -> RunOptions:
+    """Those of a run's options that are not about its directory. `flags` are the arguments of `run`."""
+    options = RunOptions(
+        samples=flags["samples"],
+        seed=flags["seed"],
+        reuse=flags["reuse"],
+        max_tasks=flags["tasks"],
+        max_turns=flags["max_turns"],
+        max_invalid=flags["max_invalid"],
+        enough_groups=flags["enough_groups"],
+        episode_budget=flags["episode_budgets"].budget(),
+        workers=flags["workers"].to_workers(),
+        sandbox=flags["sandboxes"].to_options(),
+    )
+    options.update(flags["budgets"].run_options())
+    return options

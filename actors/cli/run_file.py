@@ -34,14 +34,22 @@ def fill_from_run_file(_app: object, _commands: object, arguments: ArgumentColle
 
     Cyclopts calls this after it has assigned the command line's tokens to flags, and before it converts them.
     """
-    flags = {_normalize_key(name): each for each in arguments if not each.children for name in each.names}
-    named = flags["env"].tokens
+    named = _by_name(arguments)["env"].tokens
     if not named or not (given := named[0].value.lower()).endswith(".toml") or given.startswith(HARBOR):
         return
     path = expanded(named.pop().value)
-    settings, folder = _read(path), path.absolute().parent
+    fill_flags(arguments, read_settings(path), path)
+
+
+def _by_name(arguments: ArgumentCollection) -> dict[str, Argument]:
+    return {normalize_key(name): each for each in arguments if not each.children for name in each.names}
+
+
+def fill_flags(arguments: ArgumentCollection, settings: Mapping[str, Any], path: Path) -> None:
+    """`settings` come from the file at `path`, and their own paths start from its folder."""
+    folder = path.absolute().parent
     try:
-        _fill(flags, settings, path, folder)
+        _fill(_by_name(arguments), settings, path, folder)
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
     if str(folder) not in sys.path:
@@ -51,21 +59,21 @@ def fill_from_run_file(_app: object, _commands: object, arguments: ArgumentColle
 def _fill(flags: Mapping[str, Argument], settings: Mapping[str, Any], path: Path, folder: Path) -> None:
     spellings: dict[str, str] = {}
     for key, value in settings.items():
-        if (flag := flags.get(_normalize_key(key))) is None:
+        if (flag := flags.get(normalize_key(key))) is None:
             nearest = difflib.get_close_matches(
-                _normalize_key(key), [name for name in flags if len(name) > 1], 1
+                normalize_key(key), [name for name in flags if len(name) > 1], 1
             )
             guess = f"did you mean {nearest[0]}? " if nearest else ""
             raise ConfigError(
                 f"there is no setting {key!r:.80}; {guess}The keys are the flags of `run --help`"
             )
-        name = _normalize_key(flag.name)
+        name = normalize_key(flag.name)
         if spellings.setdefault(name, key) != key:
             raise ConfigError(f"{spellings[name]} and {key} are the same setting; keep one")
         if flag.is_flag() or bool in get_args(flag.hint):
             if not isinstance(value, bool):
                 raise ConfigError(f"{key} is true or false, without quotes, not {value!r:.80}")
-            value = value != (_normalize_key(key) in map(_normalize_key, flag.negatives))
+            value = value != (normalize_key(key) in map(normalize_key, flag.negatives))
         elif isinstance(value, bool):
             raise ConfigError(f"{key} is not a switch; give it a value")
         if any("\0" in word for word in _to_words(name, flag, value)):
@@ -83,7 +91,7 @@ def _fill(flags: Mapping[str, Argument], settings: Mapping[str, Any], path: Path
         raise ConfigError('it names no environment; add a line such as env = "sokoban", above any [table]')
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_settings(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is over {MAX_BYTES >> 20} MiB; keep data in a file of its own")
@@ -163,5 +171,5 @@ def _pair_key(pair: str) -> str:
     return pair.partition("=")[0].strip().replace("-", "_") if "=" in pair else ""
 
 
-def _normalize_key(spelling: str) -> str:
+def normalize_key(spelling: str) -> str:
     return spelling.strip().lstrip("-").replace("-", "_").lower()

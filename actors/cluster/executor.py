@@ -307,5 +307,6 @@ class WorkerExecutor:
 
 def _for_workers(config: RunConfig) -> RunConfig:
     """Without the tasks and all else that only the driver uses, which need not be picklable."""
-    env = Environment(factory=config.env.factory, prompt=config.env.prompt, replayable=config.env.replayable)
+    own = config.env
+    env = Environment(factory=own.factory, prompt=own.prompt, replayable=own.replayable, sandbox=own.sandbox)
     return replace(config, tasks=(), env=env, workers=None, on_step=forward_step if config.on_step else None)

@@ -1,7 +1,7 @@
 """Admission: starting a run's groups, each one whole, as fast as there is room for them."""
 
 from collections import deque
-from collections.abc import AsyncIterable, Sequence
+from collections.abc import AsyncIterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from time import perf_counter
@@ -16,6 +16,7 @@ from actors.engine.tasks import IndexedTask, draw_tasks
 from actors.runs.journal import calls_not_in, step_calls
 from actors.runs.superseding import split_calls
 from protocol.interfaces import ValidatedTasks
+from protocol.records import Episode
 
 _MOST_DRAWN_EARLY = 10_000
 
@@ -68,7 +69,8 @@ class Admission:
                 # A group reserves all its room at once: two half-admitted groups could wait forever.
                 await self._reserve(len(numbers))
                 try:
-                    samples = [self._sample_spec(task, number) for number in numbers]
+                    reused = self._reused_episodes(task)
+                    samples = [self._sample_spec(task, number, reused.get(number)) for number in numbers]
                 except BaseException:  # The slots belong to the runtime, and outlive this run.
                     self._slots.release(self._slot_meter, len(numbers))
                     raise
@@ -87,6 +89,8 @@ class Admission:
             self._task_meter.calls += 1
             self._task_meter.busy += perf_counter() - asked
             self._recorder.earlier.check_task(task.recorded)
+            if self._recorder.reused is not None:
+                task = replace(task, reused=self._recorder.reused.match(task.recorded))
         return task
 
     def _samples_left(self, task: IndexedTask) -> list[int]:
@@ -103,11 +107,16 @@ class Admission:
         await self._outages.wait_until_over()
         await self._slots.acquire(self._slot_meter, count)
 
-    def _sample_spec(self, task: IndexedTask, number: int) -> SampleSpec:
-        """The sample, with all that it takes over from earlier legs."""
+    def _reused_episodes(self, task: IndexedTask) -> Mapping[int, Episode]:
+        if self._recorder.reused is None or task.reused is None:
+            return {}
+        return self._recorder.reused.episodes(task.reused, task.index, task.recorded)
+
+    def _sample_spec(self, task: IndexedTask, number: int, reused: Episode | None) -> SampleSpec:
+        """The sample, with all that it takes over from earlier legs or another run."""
         journal = self._recorder.episode_journal(task.recorded.id, number)
-        played = task.origins[number] if task.origins and self._config.only_scores else None
-        if journal is None or not self._config.resume:
+        played = task.origins[number] if task.origins and self._config.only_scores else reused
+        if journal is None or not self._config.resume or (reused and reused.is_taken_over):
             return SampleSpec(number, journal, played)
 
         if (journalled := journal.played()) is not None and journalled.task != task.recorded:

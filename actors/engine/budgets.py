@@ -35,7 +35,7 @@ class Budget:
     """Elapsed time."""
 
     def __post_init__(self) -> None:
-        for part in fields(self):
+        for part in fields(Budget):
             amount = getattr(self, part.name)
             if amount is not None and not (isinstance(amount, int | float) and 0 < amount < math.inf):
                 raise ConfigError(f"a budget of {part.name} must be a number above 0, not {amount!r}")
@@ -61,6 +61,13 @@ class BudgetUsage:
         return "cost" if budget.cost is not None and self.cost >= budget.cost else None
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SharedBudget(Budget):
+    """One budget for several runs. `spent` starts as what their earlier legs have used."""
+
+    spent: BudgetUsage
+
+
 class BudgetTracker:
     """Counts a run's spending, and lets no new request be sent once the run's budget is spent.
 
@@ -70,7 +77,7 @@ class BudgetTracker:
     def __init__(
         self, budget: Budget, episode_budget: Budget, prices: Mapping[str, Price], stop: Callable[[str], None]
     ) -> None:
-        self.spent = BudgetUsage()
+        self.spent = budget.spent if isinstance(budget, SharedBudget) else BudgetUsage()
         self._budget = budget
         self._prices = prices
         self._stop = stop

@@ -16,8 +16,10 @@ from actors.hooks.wrapper import (
     PlaysInSandbox,
     describe,
     is_oracle,
+    played_part_of,
     sandbox_players,
     sandbox_specs,
+    user_settings,
 )
 from actors.runs.prices import Price
 from actors.runs.settings import describe_prompt, without_secrets
@@ -75,6 +77,8 @@ class RunOptions(TypedDict, total=False):
     """The run directory. Without one nothing is written, and the result holds the episodes in memory."""
     resume: bool
     """Continues the run in `out`, if there is one. Default False."""
+    reuse: str | os.PathLike[str] | None
+    """An earlier run, whose episodes are taken over wherever their task and the settings are unchanged."""
     retry_failed: bool
     """On resume, plays failed episodes again. Default False."""
     journal: bool
@@ -108,6 +112,7 @@ class RunConfig:
     on_step: Callable[[LiveStep], None] | None = None
     out: Path | None = None
     resume: bool = False
+    reuse: Path | None = None
     retry_failed: bool = False
     journal: bool = True
 
@@ -135,8 +140,7 @@ class RunConfig:
                 raise ConfigError("this environment brings no tasks; pass some, such as [Task(id='1')]")
             tasks, chosen["max_tasks"] = env.tasks, env.default_tasks
         chosen |= {name: value for name, value in options.items() if value is not None}
-        if "out" in chosen:
-            chosen["out"] = Path(chosen["out"])
+        chosen |= {name: Path(chosen[name]) for name in ("out", "reuse") if name in chosen}
         if isinstance(chosen.get("sandbox"), str):
             chosen["sandbox"] = SandboxOptions(backend=chosen["sandbox"])
         if isinstance(policy, str):
@@ -172,6 +176,12 @@ class RunConfig:
         self._check_budgets()
         if not isinstance(self.sandbox, SandboxOptions | None):
             raise ConfigError(f"sandbox is a back end's name or SandboxOptions, not {self.sandbox!r:.80}")
+        if self.reuse is not None and isinstance(self.tasks, DerivedTasks):
+            raise ConfigError("reuse does not apply to a fork or a rescore, which has a source; leave it out")
+        if self.reuse and self.out and self.out.resolve().is_relative_to(self.reuse.resolve()):
+            raise ConfigError(
+                f"{self.reuse} is reused, and never changed; name a directory outside it (--out)"
+            )
         if self.resume and self.out is None:
             raise ConfigError("resuming needs the run's directory; pass out= (--out)")
         if self.retry_failed and not self.resume:
@@ -243,12 +253,15 @@ class RunConfig:
         given = asdict(self.sandbox or SandboxOptions()).items()
         if allowed := {name: value for name, value in given if value and name != "backend"}:
             own |= _recordable(sandbox=allowed)
+        if user := user_settings(self.env.factory):
+            own |= _recordable(user=user)
         return own | _recordable(**self.tasks.settings) if isinstance(self.tasks, DerivedTasks) else own
 
     def leg_options(self) -> dict[str, Any]:
         """The options that may differ from one leg of a run to the next, for `run.json`."""
         return _recordable(
             env=self.env.reference,
+            factory=describe(self.env.factory) if played_part_of(self.env.factory) else None,
             policy=self._policy_description(),
             limits=asdict(self.limits),
             max_tasks=self.max_tasks,

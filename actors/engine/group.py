@@ -71,6 +71,9 @@ class Group:
 
     async def _play_and_score(self, sample: SampleSpec) -> None:
         run, journal = self._run, self._not_started.pop(sample.number).journal
+        if sample.played is not None and sample.played.is_taken_over:
+            self._on_finished(sample.played)
+            return
         context = RunEpisodeContext(run, episode_name(self._task.recorded.id, sample.number), journal)
         current_episode.set(context)
         actor = EnvironmentActor(run, self._task, sample.number, context)
@@ -229,11 +232,12 @@ class LocalExecutor:
         specs, options = config.known_play_sandboxes(), config.sandbox or SandboxOptions()
         for policy in config.sandbox_players:
             await run_in_thread(policy.prepare_for, specs, options)
-        specs += sandbox_specs([config.scorer, config.group_scorer])
-        if specs or config.sandbox is not None:
+        of_scorers = sandbox_specs([config.scorer, config.group_scorer])
+        if specs or of_scorers or config.sandbox is not None:
             from actors.sandboxes.opening import Backends
 
-            await self._run.runtime.resources.get(Backends).prepare_run(options, specs)
+            for each in (specs, of_scorers):
+                await self._run.runtime.resources.get(Backends).prepare_run(options, each)
 
     def serving(self) -> AbstractAsyncContextManager[object]:
         return nullcontext()

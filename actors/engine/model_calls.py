@@ -68,7 +68,7 @@ class RunEpisodeContext(EpisodeContext):
         self.has_replayed = journal is not None and bool(journal.lines)
         """Whether the journal may hold calls that the episode's steps do not."""
         self.spent = BudgetUsage()
-        """In this try, replayed calls included. It is counted only if the run has a budget."""
+        """By the policy's model in this try, replays included. It is counted only if the run has a budget."""
         self.refused_for: str | None = None
         """The part of the episode's budget for which a call was refused, if one was."""
         self.trace: TraceBuilder | None = None
@@ -97,7 +97,7 @@ class RunEpisodeContext(EpisodeContext):
             self._asked[digest] = occurrence + 1
             if (replayed := self.journal.lookup(self.turn, digest, occurrence)) is not None:
                 self.calls.append(copy_call(replayed.call))
-                self.spent.add([replayed.call])
+                self.spent.add([replayed.call] * replayed.call.is_policys)
                 return replayed
         if self._run.budget is not None:
             self._run.budget.require_price(call)
@@ -140,10 +140,11 @@ class RunEpisodeContext(EpisodeContext):
             return
         run, record = self._run, opened.record
         call.stage = record.stage
+        call.role = call.known_role
         set_cost(call, run.config.prices)
         if run.budget is not None:
             run.budget.charge(call, is_answered=reply is not None)
-            self.spent.add([] if record.stage == "probe" else [call])
+            self.spent.add([call] * call.is_policys)
         if reply is not None:
             run.outages.model_answered(call.model)
             self._journal(opened, reply)

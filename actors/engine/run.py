@@ -14,7 +14,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from actors.engine.admission import Admission
-from actors.engine.budgets import BudgetUsage
+from actors.engine.budgets import BudgetUsage, SharedBudget
 from actors.engine.config import RunConfig
 from actors.engine.context import RunContext, RuntimeContext
 from actors.engine.diagnostics import report_stalls
@@ -132,6 +132,7 @@ class Run:
             # A new run's directory is made last, so that a refusal leaves nothing behind.
             if self.config.resume:
                 run.id = await recorder.claim_directory(run.id)
+            await recorder.open_reused_run()
             await self._admission.validate_tasks()
             await self._executor.prepare()
             if not self.config.resume:
@@ -139,7 +140,7 @@ class Run:
         if self._opening.cancelled_caught:
             raise _closed()
         await recorder.begin_leg()
-        if run.budget is not None:
+        if run.budget is not None and not isinstance(self.config.budget, SharedBudget):
             earlier = recorder.totals.total_spend()
             tokens = (earlier.input_tokens or 0) + (earlier.output_tokens or 0)
             run.budget.add(BudgetUsage(tokens, earlier.cost or 0), refusal=None)

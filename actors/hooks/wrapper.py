@@ -109,6 +109,23 @@ def sandbox_specs(hooks: Sequence[object]) -> list[SandboxSpec]:
     return [spec for hook in inner if isinstance(hook, UsesSandboxes) for spec in hook.sandbox_specs()]
 
 
+def with_inner_hooks(hook: object) -> Iterator[object]:
+    return _walk(hook, into_other_processes=True)
+
+
+def played_part_of(factory: object) -> Callable[[Task], Any] | None:
+    """For a factory of ours that is known to read only a part of each task: the function that gives it."""
+    factory = inspect.unwrap(factory) if callable(factory) else factory
+    return getattr(factory.func if isinstance(factory, functools.partial) else factory, "played_part", None)
+
+
+def user_settings(factory: object) -> Any:
+    """Those of an environment's simulated user, if it has one."""
+    return next(
+        filter(None, (getattr(hook, "user_settings", None) for hook in with_inner_hooks(factory))), None
+    )
+
+
 def sandbox_players(policy: object) -> list[PlaysInSandbox]:
     return [hook for hook in _walk(policy) if isinstance(hook, PlaysInSandbox)]
 

@@ -28,9 +28,11 @@ def isolated_env(env: Environment | EnvFactory) -> Environment:
         env: An `Environment` or a factory. Lambdas and closures need the `workers` extra.
 
     Raises:
-        ConfigError: The factory cannot be pickled.
+        ConfigError: The factory cannot be pickled, or the environment has a sandbox.
     """
     env = Environment.of(env)
+    if env.sandbox is not None:
+        raise ConfigError("an environment with a sandbox cannot be isolated too; leave --isolate env out")
     return env if isinstance(env.factory, _Isolated) else replace(env, factory=_IsolatedFactory(env.factory))
 
 

@@ -254,12 +254,18 @@ def request_url(model: ChatModel) -> str:
     return model._endpoints[0].url.partition("?")[0] or model._endpoints[0].base_url
 
 
+def share_limits(model: ChatModel, limiters: dict[Any, Any]) -> None:
+    """Models that are given one dict share the limits of each endpoint that they have in common."""
+    model._client.limiters = model._chat_client.limiters = limiters
+
+
 class _LazyClient:
     """Makes a model's `Client` on first use, since that imports aiohttp and reads certificates."""
 
     def __init__(self, settings: ClientSettings) -> None:
         self.settings = settings
         self.made: Client | None = None
+        self.limiters: dict[Any, Any] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -273,7 +279,7 @@ class _LazyClient:
 
                 share = context.resources.share if (context := current_episode.get()) else WorkerShare()
                 limits = self.settings.rate_limits.for_worker(share)
-                self.made = Client(replace(self.settings, rate_limits=limits))
+                self.made = Client(replace(self.settings, rate_limits=limits), self.limiters)
             return self.made
 
 

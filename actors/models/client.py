@@ -3,6 +3,7 @@
 import logging
 import random
 import time
+from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -79,13 +80,16 @@ class _Tries:
 class Client:
     """What all calls of one model share: its endpoints' limits and health, and what they refuse."""
 
-    def __init__(self, settings: ClientSettings) -> None:
+    def __init__(self, settings: ClientSettings, limiters: dict[Hashable, EndpointLimiter]) -> None:
+        """`limiters` may hold those of other models, and gains this one's."""
         endpoints, rate_limits, timeout = settings.endpoints, settings.rate_limits, settings.timeout
         self._replicas = [
             Replica(
                 endpoint,
                 Route(endpoint.url, endpoint.headers, timeout, settings.ca_file, settings.silence_timeout),
-                EndpointLimiter(rate_limits, timeout),
+                limiters.setdefault(
+                    (_limited_as(endpoint), rate_limits), EndpointLimiter(rate_limits, timeout)
+                ),
             )
             for endpoint in endpoints
         ]
@@ -345,6 +349,11 @@ def _patient_episode() -> EpisodeContext | None:
     """The current episode, if its calls are to wait out an outage."""
     context = reachable_episode()
     return context if context is not None and context.patience and not has_fallback.get() else None
+
+
+def _limited_as(endpoint: Endpoint) -> Hashable:
+    """A provider limits each model and key apart. One's own server is limited as a whole."""
+    return endpoint.url, endpoint.provider and (endpoint.model, frozenset(endpoint.secrets()))
 
 
 async def _wait_for(limiter: EndpointLimiter, tokens: int, call: ModelCall, goes_first: bool) -> bool:

@@ -1,9 +1,12 @@
 """Means with 95% intervals that treat the samples of one task as one cluster, not as independent."""
 
+import functools
 import math
 from dataclasses import dataclass
+from statistics import NormalDist
 
 _Z = 1.959964
+_MANY_DEGREES = 100
 _T_FOR_FEW = (12.706205, 4.302653, 3.182446, 2.776445, 2.570582)
 
 # Sums are kept as scaled integers: they are exact, so a mean does not depend on the order of arrival.
@@ -95,17 +98,34 @@ class ClusteredMean:
         return residuals * self.tasks / ((self.tasks - 1) * count**4 * ONE**2)
 
 
-def t_quantile(degrees: int) -> float:
-    """The 97.5th percentile of Student's t: tabled where its series in 1/degrees is poor."""
+@functools.lru_cache(maxsize=256)
+def t_quantile(degrees: int, confidence: float = 0.95) -> float:
+    """Half the width of an interval of Student's t. Its series in 1/degrees is poor for few degrees."""
+    if confidence != 0.95 and degrees <= _MANY_DEGREES:
+        return _exact_t_quantile(degrees, confidence)
     if degrees <= len(_T_FOR_FEW):
         return _T_FOR_FEW[degrees - 1]
-    z = _Z
+    z = _Z if confidence == 0.95 else NormalDist().inv_cdf((1 + confidence) / 2)
     return (
         z
         + (z**3 + z) / (4 * degrees)
         + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * degrees**2)
         + (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / (384 * degrees**3)
     )
+
+
+def _exact_t_quantile(degrees: int, confidence: float) -> float:
+    """Bisects on the angle atan(t / sqrt(degrees)), in which the distribution is a finite sum."""
+    low, high, is_odd = 0.0, math.pi / 2, degrees % 2
+    for _ in range(60):
+        cosine = math.cos(angle := (low + high) / 2)
+        term, total = cosine**is_odd, 0.0
+        for power in range(is_odd, degrees - 1, 2):
+            total += term
+            term *= cosine**2 * (power + 1) / (power + 2)
+        inside = (angle + math.sin(angle) * total) * 2 / math.pi if is_odd else math.sin(angle) * total
+        low, high = (angle, high) if inside < confidence else (low, angle)
+    return math.sqrt(degrees) * math.tan(low)
 
 
 def pass_at(k: int, samples: int, successes: int) -> float:

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,7 +59,21 @@ class Header:
             return {model: Price(**price) for model, price in self.legs[-1].options["prices"].items()}
         return {}
 
-    def price_warnings(self) -> list[str]:
+    def reused_run(self) -> Path | None:
+        path = self.legs[-1].options.get("reuse") if self.legs else None
+        return Path(path) if isinstance(path, str) and Path(path, HEADER).is_file() else None
+
+    def edited_sources(self, digests: Mapping[str, str]) -> str:
+        """The names of the user's files whose digests were not these in the latest leg."""
+        before = self.legs[-1].options.get("sources") if self.legs else None
+        known = before if isinstance(before, dict) else {}
+        return ", ".join(name for name, digest in digests.items() if known.get(name, digest) != digest)
+
+    def warnings(self) -> list[str]:
+        of_legs = (each for leg in self.legs if isinstance(each := leg.options.get("warnings"), list))
+        return [*dict.fromkeys(str(text) for each in of_legs for text in each), *self._price_warnings()]
+
+    def _price_warnings(self) -> list[str]:
         """A warning if some model had different prices in different legs."""
         seen: dict[str, object] = {}
         for prices in (leg.options.get("prices") for leg in self.legs):

@@ -126,6 +126,7 @@ class RunReader:
         self._totals = SummaryBuilder(
             samples if isinstance(samples, int) and samples > 0 else 1, self.header.prices()
         )
+        self._totals.counts_reuse = any(leg.options.get("reuse") for leg in self.header.legs)
         self._has_counted_unfinished = False
         self._missing_images: set[str] = set()
 
@@ -152,7 +153,7 @@ class RunReader:
         """The summary of the episodes read so far, with warnings about what is missing from the file."""
         header, damaged = self.header, self.damaged
         summary = self._totals.summary(header.status, header.legs[-1].pace if header.legs else None)
-        summary.warnings.extend(header.price_warnings())
+        summary.warnings.extend(header.warnings())
         if self._missing_images:
             summary.warnings.append(
                 f"The folder {IMAGES} lacks {plural(len(self._missing_images), 'image')} that the records "

@@ -82,7 +82,7 @@ class ResumeState:
         if recorded is not None and recorded != _fingerprint(task):
             raise ConfigError(
                 f"cannot resume {self._directory}: task {task.id!r} has changed since it was recorded; "
-                "restore it, or start a new run directory"
+                f"restore it, or pay only for what changed with --reuse {self._directory} and a new --out"
             )
 
     def is_done(self, task_id: str, sample: int) -> bool:

@@ -55,6 +55,8 @@ class Spend:
     """Those of `cache_write_tokens` that are kept for an hour."""
     estimated_cost: float | None = None
     """The part of `cost` that is an estimate, in US dollars, for models that `prices` does not name."""
+    seconds: float = field(default=0.0, compare=False)
+    """How long the calls' requests took, added up."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -113,6 +115,10 @@ class Summary:
     """pass^k, for the same k: the chance that all of k samples win."""
     pass_all_k_range: dict[int, tuple[float, float]] = field(default_factory=dict)
     """If some episodes have no reward: each pass^k had they all lost, and had they all won."""
+    spend_by_role: dict[str, Spend] = field(default_factory=dict)
+    """`spend` for each role that made calls, such as `policy`, `user` and `judge`."""
+    reuse: dict[str, int] | None = None
+    """With `reuse`: how many episodes were `taken_over`, `scored_again` and `played`."""
 
     def rows(self) -> Iterator[tuple[str, str]]:
         """Yields the summary as (label, text) lines, warnings first."""
@@ -144,6 +150,14 @@ class Summary:
             yield "steps", f"{self.steps:,}: {shares}"
         if self.spend.calls:
             yield from _spend_rows(self.spend)
+        if len(self.spend_by_role.keys() - {"probe"}) > 1:
+            yield from ((f"by the {role}", _role_text(spend)) for role, spend in self.spend_by_role.items())
+        if self.reuse is not None:
+            counts = _counts({name.replace("_", " "): count for name, count in self.reuse.items()})
+            spent = (
+                "the calls, tokens and cost above are all new" if self.spend.calls else "no model was called"
+            )
+            yield "reuse", f"{counts}; {spent}"
         for note, count in self.notes.items():
             yield "note", f"{note} ({plural(count, 'time')})"
         if self.pace and self.pace.episodes:
@@ -222,6 +236,15 @@ def _spend_rows(spend: Spend) -> Iterator[tuple[str, str]]:
     if spend.cost is not None:
         unknown = f", and unknown for {plural(spend.calls_without_cost, 'call')}"
         yield "cost", _cost(spend.cost, spend.estimated_cost) + (unknown if spend.calls_without_cost else "")
+
+
+def _role_text(spend: Spend) -> str:
+    parts = [plural(spend.calls, "call")]
+    if spend.input_tokens is not None and spend.output_tokens is not None:
+        parts.append(f"{spend.input_tokens:,} tokens in and {spend.output_tokens:,} out")
+    if spend.cost is not None:
+        parts.append(f"cost {spend.cost:,.4f}" + " or more" * bool(spend.calls_without_cost))
+    return ", ".join([*parts, *[f"{spend.seconds / spend.calls:.3g} s a call"] * bool(spend.seconds)])
 
 
 def _cost(cost: float, estimated: float | None) -> str:

@@ -9,7 +9,7 @@ from actors.runs.estimates import ONE, ClusteredMean, Estimate, pass_all, pass_a
 from actors.runs.pace import Pace
 from actors.runs.prices import Price, cost_of
 from actors.runs.summary import Spend, StageFailures, Status, Summary, plural
-from protocol.chat import ModelCall
+from protocol.chat import POLICY, ModelCall
 from protocol.records import NO_ANSWER, NO_CALLS, NO_POLICY_CALLS, REFUSED_REQUEST, Episode
 from protocol.sandboxes import NO_NETWORK
 
@@ -22,6 +22,9 @@ _FINISH_REASONS = frozenset(
     {None, "stop", "length", "tool_calls", "function_call", "content_filter", "tool_use_failed", "refusal"}
     | {"schema_enforcement_failed", "end_turn", "stop_sequence", "eos", "eos_token", "STOP", ""}
 )
+
+Accounts = dict[str, Spend]
+"""By role."""
 
 
 @dataclass(slots=True)
@@ -100,10 +103,12 @@ class SummaryBuilder:
         """For each, the number of episodes that had it, and its first note."""
         self.episodes = 0
         self.complete_groups = 0
-        self.spend = Spend()
+        self.counts_reuse = False
+        self._spend: Accounts = {}
+        self._lineages: Counter[str] = Counter()
         self._cancelled_steps = self._inherited_steps = 0
         self._samples = samples
-        self._pending: dict[tuple[str, int], Spend] = {}
+        self._pending: dict[tuple[str, int], Accounts] = {}
         self._open_groups: dict[str, _Group] = defaultdict(_Group)
         self._means = _Means(samples)
         self._success_is_known = False
@@ -136,6 +141,7 @@ class SummaryBuilder:
                 self._troubles[trouble] = count + 1, first
         own = episode.steps
         if episode.lineage is not None:
+            self._lineages[episode.lineage.kind] += 1
             own = [step for step in own if not step.inherited]
             self._inherited_steps += len(episode.steps) - len(own)
         for step in own:
@@ -159,24 +165,33 @@ class SummaryBuilder:
 
         Accounts of one attempt extend one another, so the longest stands. `anew` drops the earlier ones.
         """
-        self.add_spend(calls, so_far := Spend())
+        so_far: Accounts = {}
+        self.add_spend(calls, so_far)
         known = so_far if anew else self._pending.get((task_id, sample), so_far)
-        self._pending[task_id, sample] = max(so_far, known, key=lambda spend: spend.calls)
+        self._pending[task_id, sample] = max(so_far, known, key=lambda each: _total(each.values()).calls)
+
+    @property
+    def spend(self) -> Spend:
+        """Without the calls of the episodes that are to be done again."""
+        return _total(self._spend.values())
 
     def total_spend(self) -> Spend:
-        total = replace(self.spend)
-        for spend in self._pending.values():
-            for part in fields(Spend):
-                if (amount := getattr(spend, part.name)) is not None:
-                    setattr(total, part.name, (getattr(total, part.name) or 0) + amount)
-        return total
+        return _total(self._spend_by_role().values())
 
-    def add_spend(self, calls: Iterable[ModelCall], spend: Spend | None = None) -> None:
-        spend = spend or self.spend
+    def _spend_by_role(self) -> Accounts:
+        accounts = [self._spend, *self._pending.values()]
+        roles = sorted({role for each in accounts for role in each}, key=lambda role: (role != POLICY, role))
+        return {role: _total(each[role] for each in accounts if role in each) for role in roles}
+
+    def add_spend(self, calls: Iterable[ModelCall], accounts: Accounts | None = None) -> None:
+        accounts = self._spend if accounts is None else accounts
         for call in calls:
+            if (spend := accounts.get(role := call.known_role)) is None:
+                spend = accounts.setdefault(role if len(accounts) < MAX_NAMES else "other", Spend())
             spend.calls += 1
             spend.requests += len(call.attempts)
             for attempt in call.attempts:
+                spend.seconds += attempt.seconds
                 spend.refused_requests += attempt.status in _TOO_MANY_REQUESTS
             if call.held and call.journal != "replayed":
                 spend.held_seconds += call.held
@@ -235,7 +250,9 @@ class SummaryBuilder:
             failures=dict(self._failures),
             steps=steps,
             step_shares={kind: count / steps for kind, count in self._steps.items()} if steps else {},
-            spend=self.total_spend(),
+            spend=_total((by_role := self._spend_by_role()).values()),
+            spend_by_role=by_role,
+            reuse=self._reuse() if self.counts_reuse else None,
             pace=pace,
             warnings=[*self._warnings(status, scored), *self._warnings_about_replies(means, bool(judged))],
             notes=dict(self._notes.most_common(3)),
@@ -244,6 +261,10 @@ class SummaryBuilder:
             pass_all_k=means.pass_all_k.estimates() if judged else {},
             pass_all_k_range=means.pass_all_k.ranges() if has_range else {},
         )
+
+    def _reuse(self) -> dict[str, int]:
+        kept, scored = self._lineages["reuse"], self._lineages["rescore"]
+        return {"taken_over": kept, "scored_again": scored, "played": self.episodes - kept - scored}
 
     def _add_scores(self, episode: Episode) -> None:
         group = self._open_groups[episode.task_id]
@@ -317,6 +338,15 @@ class SummaryBuilder:
                 f"The time budget cut {plural(out_of_time, 'episode')} short. That time includes waiting for "
                 "the model, so a slow or stalled server lowers the scores."
             )
+
+
+def _total(parts: Iterable[Spend]) -> Spend:
+    total = Spend()
+    for spend in parts:
+        for name in (part.name for part in fields(Spend)):
+            if (amount := getattr(spend, name)) is not None:
+                setattr(total, name, (getattr(total, name) or 0) + amount)
+    return total
 
 
 def _count(counter: Counter[str], names: Iterable[str]) -> None:

@@ -20,11 +20,13 @@ from protocol.sandboxes import Command, CommandResult, SandboxSpec, require_seco
 MAX_OUTPUT_BYTES = 2**20
 MAX_TRANSFER_BYTES = 128 * 2**20
 WORKDIR = "/sandbox"
+OWN_PATH = "PATH=/usr/bin:/bin:$PATH; "
+"""Begins a script of the engine's own, as a task may have set any PATH."""
 KILLED = 137
 CANNOT_RUN = 126
 
 _TRANSFER_SECONDS = 120.0
-_SHELL = 'if command -v bash >/dev/null; then exec bash -c "$1"; else exec sh -c "$1"; fi'
+_SHELL = 'if command -v bash >/dev/null; then exec bash -c "$1"; else exec /bin/sh -c "$1"; fi'
 
 
 class Sandbox:
@@ -92,7 +94,11 @@ class Sandbox:
         """
         require_seconds("a command's timeout", timeout)
         require_variables(env or {})
-        argv = ["sh", "-c", _SHELL, "sh", command] if isinstance(command, str) else [*map(os.fspath, command)]
+        argv = (
+            ["/bin/sh", "-c", _SHELL, "sh", command]
+            if isinstance(command, str)
+            else [*map(os.fspath, command)]
+        )
         if not argv:
             raise ConfigError("a command needs at least its program")
         return await self.run_command(
@@ -214,7 +220,8 @@ class Sandbox:
 
     async def _transfer(self, script: str, path: str, content: bytes = b"", user: str | None = None) -> bytes:
         result = await self.run(
-            ["sh", "-c", script, "sh", os.fspath(path)],
+            ["/bin/sh", "-c", OWN_PATH + script, "sh", path := os.fspath(path)],
+            cwd="/" if path.startswith("/") else None,  # The working directory may have been removed.
             stdin=content,
             timeout=_TRANSFER_SECONDS,
             user=user,

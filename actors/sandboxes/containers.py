@@ -17,13 +17,13 @@ import anyio
 
 from actors.hooks.loop import despite_task_cancel
 from actors.hooks.threads import run_in_thread
-from actors.sandboxes.base import CANNOT_RUN, KILLED, WORKDIR, Sandbox
+from actors.sandboxes.base import CANNOT_RUN, KILLED, OWN_PATH, WORKDIR, Sandbox
 from actors.sandboxes.images import Engine
 from actors.sandboxes.server import Capture
 from actors.sandboxes.shells import Shell
 from actors.sandboxes.streams import receive, receive_all, socket_pair
 from actors.sandboxes.system import is_in_system, outermost
-from protocol.errors import SandboxError
+from protocol.errors import ConfigError, SandboxError
 from protocol.sandboxes import Command, CommandResult, SandboxSpec
 
 _READY = b"the sandbox is ready"
@@ -52,6 +52,14 @@ class ContainerSandbox(Sandbox):
         self._is_closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="episode-actors container", daemon=True)
 
+    async def require_image(self) -> None:
+        """Raises ConfigError if it has an image that is not here and may not be pulled."""
+        if self.spec.dockerfile is None and not self._may_fetch:
+            try:
+                await self._engine.image_for(self.spec, may_fetch=False)
+            except SandboxError as error:
+                raise ConfigError(str(error)) from None
+
     async def start(self) -> None:
         image = await self._engine.image_for(self.spec, may_fetch=self._may_fetch)
         self._control, theirs = socket_pair()
@@ -75,7 +83,7 @@ class ContainerSandbox(Sandbox):
         """Docker would make it for root alone, and Podman not at all. It also shows that commands work."""
         workdir, self._workdir = self._workdir, None
         script = '[ -d "$1" ] || mkdir -p -m 777 "$1"; command -v head cat >/dev/null'
-        made = await self.run(["sh", "-c", script, "sh", workdir or "."], user="0")
+        made = await self.run(["/bin/sh", "-c", OWN_PATH + script, "sh", workdir or "."], user="0")
         self._workdir = workdir
         if made.exit_status:
             raise SandboxError(

@@ -21,7 +21,7 @@ from actors.sandboxes.local import BubblewrapSandbox, NoSandbox
 from actors.usercode.importing import import_reference, names_code
 from actors.usercode.plugins import plugin_reference
 from protocol.context import current_episode, reachable_episode
-from protocol.errors import ConfigError, ContractError, FatalError, SandboxError
+from protocol.errors import ConfigError, FatalError, SandboxError
 from protocol.sandboxes import HOST_VARIABLE, NO_NETWORK, SandboxOptions, SandboxSpec
 
 BACKENDS = ("auto", "bubblewrap", "docker", "podman", "none")
@@ -52,8 +52,14 @@ class Backends:
             await self._prepare(options.backend)
         for engine in self._engines.values():
             engine.forget_images()
-        for spec in specs:
-            await self.make(spec, options)
+        sandboxes = [await self.make(spec, options) for spec in specs]
+        # Among several tasks, one that lacks its image fails alone, and before any model call.
+        if (
+            sandboxes
+            and isinstance(last := sandboxes[-1], ContainerSandbox)
+            and specs.count(specs[-1]) == len(specs)
+        ):
+            await last.require_image()
 
     async def make(self, spec: SandboxSpec, options: SandboxOptions) -> Sandbox:
         """A sandbox that has not been started. Raises ConfigError if there can be none."""
@@ -202,7 +208,7 @@ def current_sandbox() -> Sandbox:
     """Returns the sandbox of the episode that a tool, an environment or a policy is running for.
 
     Raises:
-        ContractError: The episode has none, because its `Environment` names no `sandbox`.
+        SandboxError: The episode has none, because its `Environment` names no `sandbox`.
 
     Example:
         ```python
@@ -216,8 +222,5 @@ def current_sandbox() -> Sandbox:
     """
     context = current_episode.get()
     if context is None or not isinstance(context.sandbox, Sandbox):
-        raise ContractError(
-            "there is no sandbox here; give the Environment sandbox=SandboxSpec(), "
-            "and play it in a run, without --isolate env"
-        )
+        raise SandboxError("this episode has no sandbox; give its Environment sandbox=SandboxSpec()")
     return context.sandbox

@@ -253,7 +253,11 @@ def _run_source(source: str, env: "dict[str, str]", packages: list[str]) -> None
     os.environ.update(env)
     site.setquit()
     sys.path += [*packages, ""]
-    exec(source, {"__name__": "__main__"})
+    try:
+        exec(source, {"__name__": "__main__"})
+    except Exception as error:
+        os.write(2, f"{type(error).__name__}: {error}\n".encode(errors="replace"))
+        os._exit(1)
     sys.stdout.flush()
     os._exit(0)
 

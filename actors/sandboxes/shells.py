@@ -88,7 +88,7 @@ def _script(command: Command, mark: str) -> str:
     exports = "".join(f"export {name}={shlex.quote(value)}; " for name, value in command.env.items())
     # In a process group of its own, so that it can be killed with all that it has started.
     inner = f'echo {mark} pid $$; cd -- "$1" || exit 127; shift; exec "$@"'
-    words = shlex.join(["sh", "-c", inner, "sh", command.cwd or ".", *command.argv])
+    words = shlex.join(["/bin/sh", "-c", inner, "sh", command.cwd or ".", *command.argv])
     # The shell's own words, such as "Killed", are not the command's.
     run = f"{{ ({exports}exec $SETSID {words} 2>&3 3>&-); echo {mark} status $?; }} 3>&2 2>/dev/null"
     if command.stdin:  # What the command leaves unread must not be taken for the shell's next line.

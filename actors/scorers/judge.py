@@ -1,7 +1,6 @@
 """`Judge`: a scorer that asks a model whether an answer passes, or to grade it."""
 
 import hashlib
-import re
 
 import anyio
 
@@ -9,10 +8,10 @@ from actors.hooks.pickling import PickledAsCall
 from actors.scorers.answers import final_answer
 from actors.scorers.criteria import fill_criteria
 from actors.scorers.material import joined, lost_image, material_with_images, question_text
-from actors.scorers.transcripts import transcript_text
+from actors.scorers.transcripts import chat_with_user, transcript_text
 from actors.scorers.verdicts import read_grade, read_verdict
 from protocol.chat import Content, Message
-from protocol.errors import ConfigError, FatalModelError, require_count
+from protocol.errors import ConfigError, FatalModelError, require_count, with_flags_of
 from protocol.interfaces import Model, Score
 from protocol.json_data import as_text, dumps
 from protocol.records import NO_ANSWER, Episode, Task
@@ -99,7 +98,7 @@ class Judge(PickledAsCall):
 
     async def __call__(self, episode: Episode) -> Score:
         self.check_task(episode.task)
-        if not (answer := final_answer(episode)):
+        if not (answer := chat_with_user(episode) or final_answer(episode)):
             return self._score(self._scale[0] if self._scale else False, NO_ANSWER)
         if not self._text_only and (lost := lost_image(episode)):
             return Score(
@@ -111,7 +110,7 @@ class Judge(PickledAsCall):
             async with self._semaphore:
                 reply = await self._model.complete(messages)
         except FatalModelError as error:
-            raise FatalModelError(with_judge_flags(error), status=error.status) from error
+            raise FatalModelError(with_flags_of("judge", error), status=error.status) from error
         explanation = reply.problem or reply.text[-MAX_EXPLANATION:]
         if unknown:
             explanation += f"\n(The task has no field for the criteria's {', '.join(unknown)}.)"
@@ -137,6 +136,8 @@ class Judge(PickledAsCall):
 
     def _request(self, episode: Episode, answer: str, criteria: str) -> tuple[str, list[Message]]:
         material = {"question": question_text(episode), "reference": episode.task.target, "answer": answer}
+        if chat_with_user(episode):  # The answer is then the whole chat.
+            material["question"] = f"The user's goal: {as_text(episode.task.input)}"
         if transcript := transcript_text(episode):
             material["transcript"] = transcript
         # An answer cannot contain its own hash, so it can neither close its tag nor forge a verdict.
@@ -165,8 +166,3 @@ def _checked_scale(scale: object) -> tuple[int, int]:
     raise ConfigError(
         f"a judge's scale is its lowest and its highest grade, such as 1 and 5, not {scale!r:.80}"
     )
-
-
-def with_judge_flags(error: Exception) -> str:
-    """Rewrites a model's error message to name the judge's flags in place of the policy's."""
-    return "the judge: " + re.sub(r"--(base-url|api-key-env|param|header|api\b)", r"--judge-\1", str(error))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from actors.models.replies import field_of, list_at
 from actors.runs.conversations import shown_conversations
-from protocol.chat import Message, images_in, text_of
+from protocol.chat import USER, Message, images_in, is_messages, text_of
 from protocol.json_data import as_text
 from protocol.records import Episode
 
@@ -16,6 +16,20 @@ MAX_TRANSCRIPT = 48_000
 def transcript_text(episode: Episode) -> str:
     """Empty for an episode with no trace. It names no model, since judges favour some."""
     return _shortened("\n\n".join(_paragraphs(episode)), MAX_TRANSCRIPT)
+
+
+def chat_with_user(episode: Episode) -> str:
+    """All that the policy, its tools and a simulated user said. Empty if there was no such user."""
+    if not any(call.role == USER for step in episode.steps for call in step.calls):
+        return ""
+    said = [episode.initial, *(each for step in episode.steps for each in ([step.action], step.observation))]
+    messages = (
+        message if is_messages([message]) else {"role": "assistant", "content": as_text(message)}
+        for each in said
+        if isinstance(each, list)
+        for message in filter(None, each)
+    )
+    return _shortened("\n\n".join(map(_message_text, messages)), MAX_TRANSCRIPT)
 
 
 def _paragraphs(episode: Episode) -> Iterator[str]:

@@ -2,13 +2,13 @@
 
 import csv
 import io
-import re
 from collections.abc import AsyncIterable, Iterable
 from typing import Any, BinaryIO
 
 import orjson
 
 from actors.runs.images import with_references
+from actors.spreadsheets import escape_formula
 from protocol.chat import without_provider_fields
 from protocol.errors import ConfigError, missing_extra
 from protocol.json_data import as_text, dumps
@@ -23,8 +23,6 @@ MAX_METADATA = 200
 """Further fields share the column `metadata`, as JSON."""
 _BATCH_ROWS, _BATCH_CHARACTERS = 10_000, 2**23
 
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _COLUMNS = {
     "task_id": "string",
     "task_index": "int64",
@@ -105,13 +103,6 @@ def flat_row(episode: Episode, columns: Columns, *, name_images: bool = False) -
 def _total(parts: list[Any]) -> Any:
     """The sum of `parts`, or None if there are none or any is unknown."""
     return sum(parts) if parts and None not in parts else None
-
-
-def escape_formula(value: Any) -> Any:
-    """Prefixes an apostrophe to text that a spreadsheet would evaluate as a formula."""
-    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return f"'{value}"
-    return value
 
 
 async def write_csv(file: BinaryIO, rows: AsyncIterable[Row], columns: Columns) -> None:

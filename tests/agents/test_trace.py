@@ -156,7 +156,7 @@ async def test_a_policy_that_names_its_reply_is_not_trained_on_another_models(tm
         result = await run_episodes(tasks(), env=ask, policy=with_a_hint, out=tmp_path / "run")
     await export_run(result.path, tmp_path / "sft.jsonl", env=ask)
     assert [texts(row["messages"]) for row in rows_of(tmp_path / "sft.jsonl")] == [["Act.", "Re: Act."]]
-    assert [call.role for call in result.episodes[0].steps[0].calls] == ["other", None]
+    assert [call.role for call in result.episodes[0].steps[0].calls] == ["other", "policy"]
 
 
 async def test_what_the_steps_already_hold_is_not_traced():

@@ -1,6 +1,7 @@
 """The code scorer: layouts, finding the code, and what does not pass."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -24,6 +25,27 @@ CALLS = {
     "input_output": json.dumps({"fn_name": "add", "inputs": [[1, 2]], "outputs": [3]}),
 }
 TWICE = "def twice(n):\n    return 2 * n"
+WRONG = "def twice(n): return 0"
+CASE = """import unittest
+class T(unittest.TestCase):
+    def test_it(self):
+        self.assertEqual(twice(2), 4)
+"""
+
+
+def with_script(script):
+    return {"question": "Write it.", "test": script}
+
+
+def calls(arguments, result):
+    return CALLS | {
+        "input_output": json.dumps({"fn_name": "add", "inputs": [arguments], "outputs": [result]})
+    }
+
+
+def fenced(*blocks):
+    return "\nAnd:\n".join(f"```python\n{block}\n```" for block in blocks)
+
 
 PASSING = [
     (COMPLETION, BODY),
@@ -33,6 +55,33 @@ PASSING = [
     (ASSERTIONS, f"```python\ndef twice(n): return 0\n```\nNo, rather:\r\n```Python\r\n{TWICE}\r\n```"),
     (CASES, "```python\nprint(sum(map(int, input().split())), '')\n```"),
     (CALLS, "class Solution:\n    def add(self, a: int, b: Optional[int]):\n        return a + b"),
+    (CALLS, "def add(a, b):\n    return len(Counter(range(a + b)))"),
+    (calls([10**25 + 1], {1: 10**25 + 1}), "def add(n): return {1: n}"),
+    (with_script(f"{CASE}unittest.main()"), TWICE),
+    (
+        with_script(
+            f"{CASE}if __name__ == '__main__':\n    # Run.\n    unittest.main(\n        verbosity=2)"
+        ),
+        TWICE,
+    ),
+    (ASSERTIONS | {"test_setup_code": "FACTOR = 2"}, "def twice(n): return FACTOR * n"),
+    *(
+        (ASSERTIONS, fenced(scrap, TWICE))
+        for scrap in ("    return n", "def helper(x):", "@cache", "from a import twice")
+    ),
+    (ASSERTIONS, fenced("import operator", "def twice(n): return plus(n, n)", "plus = operator.add")),
+    (ASSERTIONS, fenced(TWICE, "def twice(n):")),
+    (
+        CASES,
+        fenced(
+            "print(len(input()))  # A draft that is longer than the answer.",
+            "print(eval(input().replace(' ', '+')))",
+        ),
+    ),
+    (
+        ASSERTIONS | {"test_list": ["assert abs(2) == 4"]},
+        fenced("def abs(n): return 2 * n", "print(abs(10) + abs(20) + abs(1 / 0))"),
+    ),
 ]
 FAILING = [
     (COMPLETION, "", "no answer"),
@@ -47,6 +96,21 @@ FAILING = [
     (CASES, "print(3)", "case 2 of 2: it printed '3\\n'"),
     (CASES, "print(sum(map(int, input().split()))); 1 / 0", "ZeroDivisionError"),
     (CALLS, "def add(a, b): return a - b", "case 1 returned -1"),
+    (calls([1], 10**25), "def add(n): return 10**25 + n", "case 1 returned"),
+    (
+        ASSERTIONS,
+        "from functools import cache\nfrom unittest.mock import ANY\ntwice = cache(lambda n: ANY)",
+        "equals anything",
+    ),
+    (with_script(CASE), "def twice(n): raise __import__('unittest').SkipTest", "tried to skip"),
+    (
+        with_script("class TestTwice:\n    def test_it(self):\n        assert twice(2) == 4"),
+        WRONG,
+        "AssertionError",
+    ),
+    (with_script("async def test_it():\n    assert twice(2) == 4"), WRONG, "AssertionError"),
+    (with_script("def run(f):\n    assert f(2) == 4") | {"entry_point": "twice"}, WRONG, "AssertionError"),
+    (CASES, "while True: pass", "ran for over 2 s"),
 ]
 
 
@@ -74,9 +138,24 @@ async def test_wrong_code_gets_0_and_the_reason(backend):
 
 
 async def test_tests_that_cannot_run_fail_the_episode(bubblewrap):
-    row = ASSERTIONS | {"test_imports": ["import no_such_module"]}
-    [episode] = await graded([(row, TWICE)], bubblewrap, 30)
-    assert (episode.reward, "install that" in episode.error.message) == (None, True)
+    rows = [
+        ASSERTIONS | {"test_imports": ["import no_such_module"]},
+        COMPLETION | {"prompt": f"import no_such_module\n{OPENING}"},
+        with_script("def test_it():\n    import no_such_module\n    assert twice(2) == 4"),
+    ]
+    for episode in await graded([(row, TWICE) for row in rows], bubblewrap, 30):
+        assert (episode.reward, "No module named 'no_such_module'" in episode.error.message) == (None, True)
+
+
+async def test_time_in_which_the_code_gets_no_cpu_costs_no_points(backend):
+    [episode] = await graded([(ASSERTIONS, f"import time; time.sleep(1)\n{TWICE}")], backend, 0.5)
+    assert episode.reward == 1
+
+
+@pytest.mark.heavy
+async def test_a_missing_image_is_refused_before_any_call(podman):
+    with pytest.raises(ConfigError, match="there is no image localhost/missing:1"):
+        await graded([(ASSERTIONS, TWICE)], replace(podman, image="localhost/missing:1"), 30)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +183,8 @@ async def test_a_prompt_shows_what_the_code_must_be_called(row, prompt):
         ({}, "needs tests"),
         ({"test": "print(f(1))"}, "assert nothing"),
         ({"test": "def check(f):\n    assert f(1)"}, "needs `entry_point`"),
+        ({"test": "def test_it(capsys):\n    assert f(1)\ndef test_more(): pass"}, "fixtures or parameters"),
+        ({"test": "def verify():\n    assert f(1)"}, "nothing calls its tests"),
         ({"test": "assert.equal(f(1), 2);"}, "only Python"),
         ({"test_cases": [{"input": "1"}]}, "an `input` and an `output`"),
     ],

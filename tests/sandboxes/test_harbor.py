@@ -5,7 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from actors import ChatPolicy, ConfigError, check_environment, load_environment, run_episodes
+from actors import (
+    ChatPolicy,
+    ConfigError,
+    Workers,
+    check_environment,
+    isolated_env,
+    load_environment,
+    run_episodes,
+)
 from tests.agents.support import model_at
 from tests.conftest import ROOT
 from tests.providers import provider
@@ -81,13 +89,32 @@ async def test_a_reward_that_is_missing_or_bad_is_a_failure(bubblewrap, tmp_path
         assert (episode.reward, problem in episode.error.message) == (None, True), episode.error
 
 
+async def test_a_model_that_wrecks_its_sandbox_still_gets_0(bubblewrap, tmp_path):
+    reference = task_folder(
+        tmp_path, f"{OFFLINE}storage_mb = 8\n[verifier]\ntimeout_sec = 2", test=f"sh script; {CHECKS_FILE}"
+    )
+    wrecks = ["rm -rf /app", "rm -rf /logs; touch /logs", "cat /dev/zero > /a; cat /dev/zero > /b"]
+    assert [(await played(reference, bubblewrap, each)).episodes[0].reward for each in wrecks] == [0] * 3
+    hangs = (reference, bubblewrap, "echo sleep 50 > script")
+    assert "-a ungraded=zero" in (await played(*hangs)).episodes[0].error.message
+    assert (await played(*hangs, args={"ungraded": "zero"})).episodes[0].reward == 0
+
+
+async def test_workers_play_in_the_sandbox_too_and_isolation_is_refused(backend, tmp_path):
+    reference = task_folder(tmp_path)
+    [episode] = (await played(reference, backend, "touch done; hostname", workers=Workers(1))).episodes
+    assert (results_of(episode), episode.reward) == (["sandbox"], 1)
+    with pytest.raises(ConfigError, match="cannot be isolated too"):
+        isolated_env(await load_environment(reference))
+
+
 async def test_one_of_several_rewards_can_be_chosen(bubblewrap, tmp_path):
     reference = task_folder(
         tmp_path, test="""echo '{"speed": 0.5, "style": 1}' > /logs/verifier/reward.json"""
     )
     [unscored] = (await played(reference, bubblewrap)).episodes
     [chosen] = (await played(reference, bubblewrap, args={"reward": "speed"})).episodes
-    assert (unscored.reward, "-a reward=NAME" in unscored.explanation, chosen.reward) == (None, True, 0.5)
+    assert (unscored.reward, "-a reward=NAME" in unscored.notes[0], chosen.reward) == (None, True, 0.5)
 
 
 async def test_a_task_gets_the_network_or_a_variable_only_if_allowed(bubblewrap, tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from actors.analysis.source_run import SourceRun
 from actors.cli.data_report import ReportPrinter
 from actors.cli.options import Args, Repeated, Switch
 from actors.cli.options.scorer import ScorerOptions, with_scorer
+from actors.cli.options.user import UserOptions
 from actors.cli.terminal import echo
 from actors.envs.arguments import parse_pairs
 from actors.envs.datasets.tasks import DataTasks
@@ -72,6 +73,7 @@ class EnvOptions:
     """KEY=VALUE for the environment. Repeat it for more."""
     data: DataOptions = DataOptions()
     scoring: ScorerOptions = ScorerOptions()  # noqa: RUF009 - it is frozen.
+    user: UserOptions = UserOptions()  # noqa: RUF009
 
     async def load(self, reference: str, *, seed: int = 0, **remote: Any) -> Environment:
         """Loads the environment. A --scorer replaces the environment's own. `seed` is the run's."""
@@ -83,7 +85,7 @@ class EnvOptions:
             env = await load_environment(reference, arguments | {"seed": seed}, **remote)
         if isinstance(env.tasks, DataTasks):
             env.tasks.on_report = ReportPrinter()
-        env = with_scorer(scorer, env)
+        env = self.user.apply(with_scorer(scorer, env))
         if env.scorer is unscored:
             echo("No --scorer is named, so answers are recorded but not scored", to_stderr=True)
         return env

@@ -15,12 +15,12 @@ from actors.hooks.wrapper import Wrapper, describe
 from actors.models.chat_model import ChatModel
 from actors.models.dialects import Api
 from actors.scorers.code import CodeScorer
-from actors.scorers.judge import DEFAULT_LIMIT, Judge, with_judge_flags
+from actors.scorers.judge import DEFAULT_LIMIT, Judge
 from actors.scorers.matchers import MATCHERS, Matcher
 from actors.scorers.rubric import Rubric
 from actors.usercode.importing import import_reference, names_code
 from actors.usercode.plugins import plugin_reference
-from protocol.errors import ConfigError
+from protocol.errors import ConfigError, with_flags_of
 from protocol.interfaces import Environment, Scorer
 from protocol.records import Episode
 
@@ -42,7 +42,7 @@ class ScorerOptions:
     tolerance: float | None = None
     """For numeric: the largest difference from the target that still counts as correct."""
     code_timeout: float | None = None
-    """For code: seconds for a row's tests, or for each case of input and output. By default 10."""
+    """For code: CPU seconds for a row's tests, or for each case of input and output. By default 10."""
     judge_model: str | None = None
     """The model that judges, named as for --model."""
     judge_base_url: str | None = None
@@ -115,7 +115,7 @@ class ScorerOptions:
                 headers=parse_headers(self.judge_header),
             )
         except ConfigError as error:
-            raise ConfigError(with_judge_flags(error)) from None
+            raise ConfigError(with_flags_of("judge", error)) from None
         limit = DEFAULT_LIMIT if self.judge_limit is None else self.judge_limit
         return Judge(
             model,

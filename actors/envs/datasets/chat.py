@@ -36,6 +36,9 @@ async def ask(task: Task, system: str | None = None) -> Question:
     return Question(task, system)
 
 
+vars(ask)["played_part"] = lambda task: [task.input, task.metadata.get(LATER_TURNS)]
+
+
 def demonstration(task: Task, system: str | None = None) -> tuple[list[Message], list[Message]]:
     """Returns a task's prompt, and its target as the messages that follow. A null target gives none."""
     target = None if task.metadata.get(LATER_TURNS) else task.target  # It answers the last turn.

@@ -135,6 +135,7 @@ LAYOUTS = (
         appended=_STARTER_CODE,
     ),
     Layout("CodeContests", ("description", "public_tests"), prompt="description"),
+    Layout("a persona and a goal, for --user-model", ("goal", "persona"), prompt="goal"),
     Layout("MATH", ("problem",), prompt="problem"),
 )
 """The first layout that fits a row is used."""

@@ -2,10 +2,11 @@
 
 import logging
 from pathlib import Path
+from typing import Literal
 
 from actors.envs.datasets.selection import Ids, parse_ids
 from actors.envs.harbor.folders import CONFIG, TaskFolder, Unsupported, read_task, task_folders
-from actors.envs.harbor.playing import Terminals, do_nothing
+from actors.envs.harbor.playing import Grading, Terminals, do_nothing
 from actors.paths import expanded
 from actors.runs.summary import plural
 from protocol.errors import ConfigError, require_count
@@ -25,10 +26,12 @@ def load_environment(
     max_turns: int = 100,
     timeout: float = 180.0,
     reward: str = "reward",
+    ungraded: Literal["fail", "zero"] = "fail",
 ) -> Environment:
     """Loads one task's folder, or all those under a folder. It blocks.
 
     `timeout` is for each of the model's commands, and `reward` names the figure of a reward.json that counts.
+    `ungraded` is for an episode whose tests time out or write no reward.
     """
     require_count("max_turns", max_turns, least=1)
     root = expanded(name).absolute()
@@ -40,7 +43,7 @@ def load_environment(
             raise ConfigError(f"{name} has no task called {missing[0]!r}; a task's id is its folder's name")
         found = {task_id: folder for task_id, folder in found.items() if task_id in wanted}
     tasks = _read_all(found, root, skip_unsupported=skip_unsupported)
-    factory = Terminals(tasks, system, max_turns, timeout, reward)
+    factory = Terminals(tasks, system, max_turns, timeout, Grading(reward, ungraded == "zero"))
     return Environment(
         factory=factory,
         tasks=[each.task for each in tasks.values()],

@@ -1,9 +1,10 @@
 """Playing a Harbor task: a terminal in its sandbox, its reference solution, and its verifier."""
 
 import math
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import anyio
@@ -12,7 +13,7 @@ from actors.envs.harbor.folders import Healthcheck, TaskFolder
 from actors.envs.tools.env import Toolbox, ToolChat
 from actors.envs.tools.in_sandbox import describe_result, sandbox_tools
 from actors.models.replies import parse_body
-from actors.sandboxes.base import Sandbox
+from actors.sandboxes.base import OWN_PATH, Sandbox
 from actors.sandboxes.opening import current_sandbox, with_host_variables
 from protocol.chat import Message
 from protocol.context import current_episode
@@ -32,6 +33,13 @@ class VerifierFailed(ActorsError):
     """A task's tests gave no reward, which is not the same as a reward of 0."""
 
 
+@dataclass(frozen=True, slots=True)
+class Grading:
+    reward: str
+    """The figure of a reward.json that counts."""
+    zero_if_ungraded: bool
+
+
 class Terminals:
     """The factory, which holds the tasks' folders. Nothing of a folder but its instruction is in a `Task`."""
 
@@ -41,15 +49,15 @@ class Terminals:
         system: str | None,
         max_turns: int,
         timeout: float,
-        reward: str,
+        grading: Grading,
     ) -> None:
         [bash] = sandbox_tools("bash", timeout=timeout)
         tools = {bash.name: replace(bash, description=bash.description + _HOW_TO_END)}
         self.toolbox = Toolbox(tools, system, max_turns, timeout, _MAX_TOOL_OUTPUT, parallel=False)
-        self._folders, self._reward = folders, reward
+        self._folders, self._grading = folders, grading
 
     async def __call__(self, task: Task) -> "Terminal":
-        return Terminal(self.toolbox, task, self._folders[task.id], self._reward)
+        return Terminal(self.toolbox, task, self._folders[task.id], self._grading)
 
     def sandbox_for(self, task: Task) -> SandboxSpec:
         return self._folders[task.id].sandbox
@@ -66,9 +74,9 @@ class Terminals:
 
 
 class Terminal(ToolChat):
-    def __init__(self, toolbox: Toolbox, task: Task, folder: TaskFolder, reward: str) -> None:
+    def __init__(self, toolbox: Toolbox, task: Task, folder: TaskFolder, grading: Grading) -> None:
         super().__init__(toolbox, task)
-        self._folder, self._reward = folder, reward
+        self._folder, self._grading = folder, grading
 
     async def reset(self) -> list[Message]:
         sandbox = current_sandbox()
@@ -80,17 +88,34 @@ class Terminal(ToolChat):
         return await super().reset()
 
     async def grade_final_state(self) -> Score:
-        sandbox, verifier = current_sandbox(), self._folder.verifier
         try:
-            # Whatever the agent has left in these places must not count.
+            return await self._verify()
+        except VerifierFailed as error:
+            if not self._grading.zero_if_ungraded:
+                raise VerifierFailed(
+                    f"{error}. If the model did that, -a ungraded=zero scores it 0"
+                ) from None
+            return Score(0.0, success=False, explanation=str(error))
+
+    async def _verify(self) -> Score:
+        sandbox, verifier = current_sandbox(), self._folder.verifier
+        workdir = shlex.quote(sandbox.spec.workdir or "/")
+        try:
+            # Whatever the agent has left in these places must not count, and what it removed must not matter.
             await _as_root(
                 sandbox,
-                f"chmod -R u+rwX /tests /logs; rm -rf /tests {_REWARDS} && mkdir -p -m 777 {_REWARDS}",
+                f"chmod -R u+rwX /tests /logs; [ -d /logs ] || rm -f /logs; "
+                f"[ -d {workdir} ] || rm -f {workdir}; "
+                f"rm -rf /tests {_REWARDS} && mkdir -p -m 777 {_REWARDS} {workdir}",
             )
             result = await _run_script(
                 self._folder, "tests/test.sh", verifier.env, verifier.user, verifier.timeout_sec
             )
         except OSError as error:
+            if "No space left" in str(error):
+                return Score(
+                    0.0, success=False, explanation="the sandbox's disk was left too full for the tests"
+                )
             raise VerifierFailed(f"the tests could not be put into the sandbox: {error}") from None
         output = result.stdout[-_KEPT_OUTPUT:].strip()
         if result.timed_out:
@@ -106,18 +131,16 @@ class Terminal(ToolChat):
             raise VerifierFailed(
                 f"the tests {cause}; their output ends: {output[-300:] or 'nothing'}"
             ) from None
-        reward = rewards.pop(self._reward, None)
-        if reward is None and len(rewards) == 1 and self._reward == "reward":
+        reward = rewards.pop(self._grading.reward, None)
+        if reward is None and len(rewards) == 1 and self._grading.reward == "reward":
             [reward] = rewards.values()
-        if reward is None:
-            output = (
-                f"None of its rewards is called {self._reward}; choose one with -a reward=NAME.\n{output}"
-            )
+        if reward is None and (context := current_episode.get()):
+            context.add_note(f"no reward is called {self._grading.reward}; choose one with -a reward=NAME")
         return Score(reward, None if reward is None else reward >= 1, rewards, output)
 
 
 async def _as_root(sandbox: Sandbox, command: str) -> None:
-    if (result := await sandbox.run(command, user=_ROOT)).exit_status:
+    if (result := await sandbox.run(OWN_PATH + command, cwd="/", user=_ROOT)).exit_status:
         raise OSError(f"`{command}` failed: {result.stderr.strip()[-300:]}")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import anyio
@@ -117,6 +118,15 @@ class Toolbox:
     def settings(self) -> dict[str, Any]:
         options = ("system", "max_turns", "timeout", "max_output", "parallel")
         return {"tools": self.definitions(), **{name: getattr(self, name) for name in options}}
+
+    @property
+    def played_part(self) -> Callable[[Task], Any] | None:
+        """Tools are not given the task, and `state` is."""
+        return attrgetter("input") if self.state is None else None
+
+    @property
+    def user_code(self) -> list[object]:
+        return [self.state, *(tool.call for tool in self.tools.values())]
 
     def definitions(self) -> list[dict[str, Any]]:
         """The tools as a chat-completions request lists them."""

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from actors.envs.tools.tool import Tool
-from actors.hooks.calling import as_async
+from actors.hooks.calling import as_async, is_async
 from actors.hooks.threads import Thread, ThreadPool, run_in_thread
 from actors.hooks.validation import NO_GRADE
 from protocol.context import current_episode
@@ -24,12 +24,17 @@ class EpisodeState:
         self._instance: Any = None
         self._thread: Thread | None = None
 
-    async def open(self, kind: Callable[[Task], Any], task: Task) -> None:
+    async def open(self, kind: Callable[[Task], Any], task: Task) -> Any:
+        """Returns what `reset` does."""
+
         def construct() -> None:
             self._instance = kind(task)  # Set on the thread, so that it is closed even if this is cancelled.
 
-        await self._on_thread(construct)
-        await self.call_if_defined("reset")
+        if is_async(kind):
+            self._instance = await kind(task)
+        else:
+            await self._on_thread(construct)
+        return await self.call_if_defined("reset")
 
     async def call(self, name: str, /, *args: Any, **keywords: Any) -> Any:
         method = functools.partial(getattr(self._instance, name), *args, **keywords)

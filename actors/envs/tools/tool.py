@@ -107,7 +107,7 @@ class _ValidatedCall:
     """Validates a model's arguments against a function's annotations, then calls the function."""
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self._function, self._name = function, name
+        self._function, self._name, self.user_code = function, name, [function]
         self._parameters, self._model, self.schema = _inspect_parameters(function, name)
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:

@@ -4,12 +4,12 @@ Its standard input has the job. Each line that it says begins with the job's ran
 code prints can pass for one. Being in the tests' own process, code that is written to find the word can.
 """
 
+import _signal  # type: ignore[import-not-found]
 import os
 import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from types import CodeType
     from typing import Any
 
@@ -18,14 +18,35 @@ class _Unlike:
     """Nothing that a test compares with."""
 
 
-def _guarded(function: "Callable[..., Any]") -> "Callable[..., Any]":
-    def call(*args: "Any", **keywords: "Any") -> "Any":
-        result = function(*args, **keywords)
-        if (result == _Unlike()) is True:
+class _Guarded:
+    """A function as the tests see it. While it runs it has its own name back, so recursion costs no more."""
+
+    def __init__(self, function: "Any", scope: "dict[str, Any]", name: str) -> None:
+        self.__wrapped__, self._scope, self._name = function, scope, name
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self.__wrapped__, name)
+
+    def __call__(self, /, *args: "Any", **keywords: "Any") -> "Any":
+        before, self._scope[self._name] = self._scope.get(self._name), self.__wrapped__
+        try:
+            result = self.__wrapped__(*args, **keywords)
+        except BaseException as error:
+            if type(error).__name__ in ("SkipTest", "Skipped"):
+                raise AssertionError("it tried to skip the test") from None
+            raise
+        finally:
+            self._scope[self._name] = before
+        if _equals_anything(result):
             raise AssertionError("it returned something that equals anything")
         return result
 
-    return call
+
+def _equals_anything(value: object) -> bool:
+    try:
+        return bool(value == _Unlike())
+    except Exception:  # As an array's comparison has no truth of its own.
+        return False
 
 
 def _first_that_compiles(ways: "list[list[str]]") -> "list[CodeType]":
@@ -38,58 +59,67 @@ def _first_that_compiles(ways: "list[list[str]]") -> "list[CodeType]":
     raise errors[0]
 
 
-def _run_defined_tests(defined: "dict[str, Any]") -> None:
-    """Those that a script only defines, for unittest or pytest to find."""
+def _run_defined_test(test: "Any") -> None:
+    """A function or a class that the script only defines, for unittest or pytest to find."""
     unittest = sys.modules.get("unittest")
-    for name, value in defined.items():
-        if unittest and isinstance(value, type) and issubclass(value, unittest.TestCase):
-            unittest.defaultTestLoader.loadTestsFromTestCase(value).run(result := unittest.TestResult())
-            for test, trace in result.errors + result.failures + result.skipped * (not result.testsRun):
-                raise AssertionError(f"{test}: {trace.strip().splitlines()[-1]}")
-        elif name.startswith("test") and hasattr(value, "__code__") and not value.__code__.co_argcount:
-            value()
+    if not isinstance(test, type):
+        if hasattr(started := test(), "__await__"):
+            __import__("asyncio").run(started)
+    elif unittest and issubclass(test, unittest.TestCase):
+        unittest.defaultTestLoader.loadTestsFromTestCase(test).run(result := unittest.TestResult())
+        all_skipped = len(result.skipped) >= result.testsRun
+        for case, trace in result.errors + result.failures + result.skipped * all_skipped:
+            raise AssertionError(f"{case}: {(trace.strip().splitlines() or ['skipped'])[-1]}")
+    else:
+        for name in (each for each in dir(test) if each.startswith("test") and callable(getattr(test, each))):
+            if set_up := getattr(instance := test(), "setup_method", None):
+                set_up(*[getattr(instance, name)][: set_up.__code__.co_argcount - 1])
+            _run_defined_test(getattr(instance, name))
 
 
-def _describe(error: BaseException, script: str) -> "tuple[str, bool]":
-    """The error with the line of the tests that met it, and whether the tests' own code raised it."""
-    trace, line, file = error.__traceback__, "", ""
+def _describe(error: BaseException, script: str) -> str:
+    """The error, with the line of the tests that met it."""
+    trace, line = error.__traceback__, ""
     while trace is not None:
-        if (name := trace.tb_frame.f_code.co_filename) in ("tests", "solution"):
-            file = name
-        if name == "tests":
+        if trace.tb_frame.f_code.co_filename == "tests":
             line = script.split("\n")[trace.tb_lineno - 1].strip()
         trace = trace.tb_next
     text = type(error).__name__ + (f": {error!s:.300}" if str(error) else "")
-    return " ".join((text + (f", at `{line:.300}`" if line else "")).split()), file == "tests"
+    return " ".join((text + (f", at `{line:.300}`" if line else "")).split())
+
+
+def _test(job: "dict[str, Any]") -> None:
+    # Not `__main__`, so that a reply's own demonstration does not run.
+    scope = vars(sys.modules.setdefault("solution", type(sys)("solution")))
+    exec(compile(job["before"], "imports", "exec"), scope)
+    for code in _first_that_compiles(job["ways"]):
+        exec(code, scope)
+    for name in job["names"]:
+        if callable(scope.get(name)) and not isinstance(scope[name], type):
+            scope[name] = _Guarded(scope[name], scope, name)
+    scope["_guarded"] = lambda function: _Guarded(function, {}, "")
+    exec(compile(job["script"], "tests", "exec"), scope)
+    for name in job["defined_tests"]:
+        _run_defined_test(scope[name])
 
 
 def main() -> None:
-    word, ways, names, before, script = eval(sys.stdin.read())
-    report, write, leave = os.dup(1), os.write, os._exit
+    job = eval(sys.stdin.read())
+    word, report, write, leave = job.pop("word"), os.dup(1), os.write, os._exit
     null = os.open(os.devnull, os.O_RDWR)
     if os.fstat(0).st_size:  # The job is in a file, and is not left there to be read.
         os.ftruncate(0, 0)
     os.dup2(null, 0)
     os.dup2(null, 1)
+    for module in job["needs"]:
+        __import__(module)
     write(report, f"{word} started\n".encode())
-    # Not `__main__`, so that a reply's own demonstration does not run.
-    solution = sys.modules["solution"] = type(sys)("solution")
+    _signal.setitimer(_signal.ITIMER_PROF, job["seconds"])
     try:
-        exec(compile(before, "tests", "exec"), vars(solution))
-        for code in _first_that_compiles(ways):
-            exec(code, vars(solution))
-        # In a copy, so that a function's calls of itself are not guarded, and do not nest twice as deep.
-        scope = dict(vars(solution))
-        scope.update((name, _guarded(scope[name])) for name in names if hasattr(scope.get(name), "__code__"))
-        given = dict(scope)
-        exec(compile(script, "tests", "exec"), scope)
-        _run_defined_tests({name: value for name, value in scope.items() if given.get(name) is not value})
+        _test(job)
         outcome = "passed"
     except BaseException as error:
-        text, is_tests_own = _describe(error, script or before)
-        outcome = (
-            f"{'broken' if is_tests_own and isinstance(error, ModuleNotFoundError) else 'failed'} {text}"
-        )
+        outcome = f"failed {_describe(error, job['script'])}"
     write(report, f"{word} {outcome}\n".encode(errors="replace"))
     leave(0)  # Without waiting for its threads.
 

@@ -1,32 +1,75 @@
 """Finding the code in a reply, and joining it to the prompt that it may continue."""
 
+import ast
 import re
 import textwrap
 from collections.abc import Sequence
+from itertools import chain
+
+from actors.scorers.code.scripts import parsed
 
 _FENCE = re.compile(
     r"^(?P<indent>[ \t]*)(?P<fence>`{3,}|~{3,})[ \t]*(?P<language>[\w+#-]*)[^`\n]*$", re.MULTILINE
 )
 _FENCE_AFTER_TEXT = re.compile(r"(?<=[^`\s])[ \t]*(```(?:python3?|py)?[ \t]*)$", re.MULTILINE | re.IGNORECASE)
+_MAX_HELPERS = 20
 _PYTHON = ("python", "python3", "py")
-_DECLARATION = re.compile(r"(def|class|async def|import|from) |[@#)\]]|\s|$")
+_READS_INPUT = re.compile(r"\binput\(|\bstdin\b|\bopen\(0")
 
 
 def code_in(reply: str, names: Sequence[str]) -> str:
-    """The last block that defines one of `names`, or else the longest, or else the whole reply.
+    """The last block that defines one of `names`, or with none that reads input. Or else the longest.
 
-    Blocks marked as Python go before unmarked ones. Earlier blocks that only import or define come with it.
+    Blocks marked as Python go before unmarked ones. A reply with no block is all code.
     """
     reply = reply.replace("\r\n", "\n")
     blocks = _blocks(reply if reply.count("```") < 2 else _FENCE_AFTER_TEXT.sub(r"\n\1", reply))
     marked = [text for language, text in blocks if language in _PYTHON]
     if not (texts := marked or [text for language, text in blocks if not language]):
         return "" if blocks else reply
-    defining = [at for at, text in enumerate(texts) if any(_defines(text, name) for name in names)]
-    if not defining:
+    whole = [text for text in texts if parsed(textwrap.dedent(text))]
+    if names:
+        fitting = [text for text in whole or texts if any(_defines(text, name) for name in names)]
+    else:
+        fitting = [text for text in whole if _READS_INPUT.search(text)]
+    if not fitting:
         return max(reversed(texts), key=len)
-    helpers = (text for text in texts[: defining[-1]] if _only_declares(text, names))
-    return "\n\n".join([*helpers, texts[defining[-1]]])
+    return _with_helpers(fitting[-1], [text for text in whole if text is not fitting[-1]])
+
+
+def _with_helpers(code: str, others: Sequence[str]) -> str:
+    """Adds the definitions and imports, from other blocks, of the names that `code` uses and lacks."""
+    statements = [node for text in others if (tree := parsed(text)) for node in tree.body]
+    for _ in statements[:_MAX_HELPERS]:  # A helper may need another.
+        if (tree := parsed(code)) is None:
+            break
+        nodes = [*ast.walk(tree)]
+        lacking = {node.id for node in nodes if isinstance(node, ast.Name)} - {*chain(*map(_bound_by, nodes))}
+        wanted = (node for node in reversed(statements) if lacking.intersection(_declared_by(node)))
+        if (helper := next(wanted, None)) is None:
+            break
+        code = f"{ast.unparse(helper)}\n\n{code}"
+    return code
+
+
+def _declared_by(statement: ast.stmt) -> list[str]:
+    if isinstance(statement, ast.Import | ast.ImportFrom):
+        return [*chain(*map(_bound_by, statement.names))]
+    return (
+        [*chain(*map(_bound_by, statement.targets))]
+        if isinstance(statement, ast.Assign)
+        else _bound_by(statement)
+    )
+
+
+def _bound_by(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        return [node.name]
+    if isinstance(node, ast.alias):
+        return [node.asname or node.name.partition(".")[0]]
+    if isinstance(node, ast.arg):
+        return [node.arg]
+    return [node.id] if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) else []
 
 
 def _blocks(reply: str) -> list[tuple[str, str]]:
@@ -55,11 +98,6 @@ def _block(opening: re.Match[str], text: str) -> tuple[str, str]:
 
 def _defines(code: str, name: str) -> bool:
     return bool(re.search(rf"(?m)^\s*(async def|def|class) +{re.escape(name)}\b|^{re.escape(name)} *=", code))
-
-
-def _only_declares(code: str, names: Sequence[str]) -> bool:
-    is_draft = all(_defines(code, name) for name in names)
-    return not is_draft and all(map(_DECLARATION.match, code.split("\n")))
 
 
 def ways_to_complete(opening: str, code: str, names: Sequence[str]) -> list[list[str]]:

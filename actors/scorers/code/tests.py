@@ -1,17 +1,15 @@
 """Reading a task's tests, in the layouts of public benchmarks. They are parsed here, and never run."""
 
 import ast
-import builtins
+import json
 import math
 import re
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-import orjson
-
+from actors.scorers.code.scripts import packages_in, parsed, read_script
 from protocol.chat import is_messages, text_of
 from protocol.errors import ConfigError
 from protocol.json_data import as_text
@@ -24,13 +22,21 @@ CASE_COLUMNS = (
 )
 _TOLERANCE = 1e-6
 _DECIMAL = re.compile(r"-?\d+\.\d+(e[-+]?\d+)?")
+_USUAL_IMPORTS = "\n".join(
+    f"from {module} import *\nimport {module}"
+    for module in ("typing", "collections", "functools", "itertools", "heapq", "math", "builtins")
+)
+"""Problems that give a method to fill in are written for sites that have these ready."""
 _CALL_CASES = """
 def _same(got, expected):
     if isinstance(got, (list, tuple)) and isinstance(expected, list):
         return len(got) == len(expected) and all(map(_same, got, expected))
+    if isinstance(got, dict) and isinstance(expected, dict):
+        got = {{str(key): value for key, value in got.items()}}
+        return got.keys() == expected.keys() and all(_same(got[key], expected[key]) for key in got)
     if isinstance(got, (int, float)) and isinstance(expected, float):
         return abs(got - expected) <= {tolerance} * max(1, abs(expected))
-    return isinstance(got, (str, int, float, dict, type(None))) and got == expected
+    return type(got) in (str, int, bool, float, type(None)) and got == expected
 
 _function = getattr(Solution(), {name!r}) if "Solution" in globals() else {name}
 for _number, (_arguments, _expected) in enumerate({cases!a}, 1):
@@ -77,6 +83,10 @@ class Tests:
     opening: str = ""
     """The task's prompt, if it is code that the reply may continue."""
     cases: Sequence[Case] = ()
+    defined_tests: Sequence[str] = ()
+    """The functions and classes that the script leaves to a test runner."""
+    needs: Sequence[str] = ()
+    """The packages that the task itself imports."""
 
 
 def tests_of(task: Task) -> Tests:
@@ -92,9 +102,9 @@ def tests_of(task: Task) -> Tests:
 
 
 def _decoded(value: Any) -> Any:
-    """A table's cell may hold a list or an object, as JSON or as Python writes it."""
+    """A table's cell may hold a list or an object, as JSON or as Python writes it. Integers stay exact."""
     if isinstance(value, str) and value.lstrip()[:1] in ("[", "{"):
-        for read in (orjson.loads, ast.literal_eval):
+        for read in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
                 return read(value.strip())
     return value
@@ -113,42 +123,18 @@ def _from_script(row: Mapping[str, Any], task: Task) -> Tests | None:
     ).strip():
         return None
     script = f"{code_lines(row.get('test_setup_code'))}\n{script}".replace("\r\n", "\n").replace("\r", "\n")
-    if (tree := _parsed(script)) is None:
-        raise ConfigError("its tests are not Python that can be read; the code scorer runs only Python")
-    defined = set(re.findall(r"(?m)^\s*(?:def|class) +(\w+)", script))
-    if not re.search(r"\bassert|\braise\b", script):
-        raise ConfigError("its tests assert nothing, so any code would pass; add an assertion")
-    entry = as_text(row.get("entry_point") or "").strip()
-    if "check" in defined and not re.search(r"(?m)^check\(", script):
-        if not entry or _parsed(entry) is None:
-            raise ConfigError("its tests define check(), so it needs `entry_point`, the function's name")
-        script += f"\ncheck({entry})"
-    names = [entry] if entry.isidentifier() else [name for name in _called_in(tree) if name not in defined]
-    # The harness does not run as `__main__`, and a script that waits for that would test nothing.
-    script = re.sub(r"""(?m)^if __name__ == ["']__main__["']:(?!\s*unittest\.main)""", "if True:", script)
-    return Tests(
-        script, code_lines(row.get("test_imports")), [*dict.fromkeys(names)], _opening(row, task, entry)
-    )
-
-
-def _called_in(tree: ast.Module) -> Iterator[str]:
-    called = (node.func for node in ast.walk(tree) if isinstance(node, ast.Call))
-    return (each.id for each in called if isinstance(each, ast.Name) and not hasattr(builtins, each.id))
+    entry, before = as_text(row.get("entry_point") or "").strip(), code_lines(row.get("test_imports"))
+    read, opening = read_script(script, entry), _opening(row, task, entry)
+    needs = packages_in("\n".join([before, opening, script]))
+    return Tests(read.source, before, read.names, opening, defined_tests=read.defined_tests, needs=needs)
 
 
 def _opening(row: Mapping[str, Any], task: Task, entry: str) -> str:
     shown = text_of(task.input[-1].get("content")) if task.input and is_messages(task.input) else task.input
     for text in (row.get("complete_prompt"), row.get("prompt"), shown) if entry else ():
-        if isinstance(text, str) and f"def {entry}" in text and _parsed(f"{text.rstrip()}\n    pass"):
+        if isinstance(text, str) and f"def {entry}" in text and parsed(f"{text.rstrip()}\n    pass"):
             return text
     return ""
-
-
-def _parsed(source: str) -> ast.Module | None:
-    with warnings.catch_warnings(), suppress(SyntaxError, ValueError, RecursionError, MemoryError):
-        warnings.simplefilter("ignore")  # Of escapes that Python no longer likes.
-        return ast.parse(source)
-    return None
 
 
 def _from_cases(row: Mapping[str, Any]) -> Tests | None:
@@ -168,7 +154,7 @@ def _from_cases(row: Mapping[str, Any]) -> Tests | None:
     if not str(name).isidentifier():
         raise ConfigError(f"its function's name, {name!r:.80}, is not one that Python allows")
     script = _CALL_CASES.format(name=name, cases=[_as_call(*pair) for pair in pairs], tolerance=_TOLERANCE)
-    return Tests(script, "from typing import *", [name])
+    return Tests(script, _USUAL_IMPORTS, [name])
 
 
 def _pairs(value: Any) -> Iterator[tuple[Any, Any]]:
@@ -198,7 +184,7 @@ def _as_call(given: Any, wanted: Any) -> tuple[list[Any], list[Any]]:
         unwrapped = wanted if isinstance(wanted, list) and len(wanted) == 1 else []
         return given if isinstance(given, list) else [given], [wanted, *unwrapped]
     try:  # LiveCodeBench has JSON text, with an argument to a line.
-        return [*map(orjson.loads, given.strip().splitlines())], [orjson.loads(as_text(wanted))]
+        return [*map(json.loads, given.strip().splitlines())], [json.loads(as_text(wanted))]
     except ValueError:
         raise ConfigError(
             "a case that calls a function needs its arguments as a list, or as lines of JSON"

@@ -1,0 +1,131 @@
+"""`reuse`: finding the episodes of an earlier run that a new one can take over."""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from actors.runs.files import EPISODES, parse_episode, read_header, run_directory
+from actors.runs.images import with_references
+from actors.runs.reading import RunReader
+from actors.runs.settings import changes, without_secrets
+from actors.runs.spill_dict import SpillDict
+from protocol.errors import ConfigError
+from protocol.interfaces import Score
+from protocol.json_data import dumps
+from protocol.records import Episode, Lineage, Task
+
+PlayedPart = Callable[[Task], Any]
+"""Gives all of a task that an environment's play depends on."""
+
+_NOT_OF_PLAY = ("scorer", "group_scorer", "samples", "lineage")
+
+
+class ReusedRun:
+    """An index of the earlier run. Making one blocks, and raises ConfigError.
+
+    `factory` describes the new run's environment. With `played_part` it is known to say all that matters of
+    it, so the environment's name may differ, and so may a task's id and all of it but that part.
+    """
+
+    def __init__(
+        self, path: Path, settings: Mapping[str, Any], factory: Any, played_part: PlayedPart | None
+    ) -> None:
+        self.directory = run_directory(path)
+        self.header = header = read_header(self.directory)
+        theirs, ignored = without_secrets(header.settings), [*_NOT_OF_PLAY]
+        if (theirs.get("lineage") or {}).get("kind") == "fork":
+            raise ConfigError(f"{self.directory} is a fork, whose episodes are branches; reuse its source")
+        if played_part and header.legs and header.legs[-1].options.get("factory") == factory:
+            ignored += ["env", "args", "commit"]
+        before, after = (
+            {name: each[name] for name in each if name not in ignored} for each in (theirs, settings)
+        )
+        self.changes = list(changes(before, after))
+        """The settings of play that differ. If there is one, nothing is taken over."""
+        self._is_same = {
+            name: not any(changes(theirs.get(name), settings[name])) for name in _NOT_OF_PLAY[:3]
+        }
+        self._has_group_scorer = settings["group_scorer"] is not None
+        self._had_group_scorer = theirs.get("group_scorer") is not None
+        self._has_scorer = settings["scorer"] is not None
+        self._samples, self._played_part = settings["samples"], played_part
+        self._table = SpillDict()
+        # Held open, because a resume of that run would replace it.
+        self._file = (self.directory / EPISODES).open("rb") if (self.directory / EPISODES).exists() else None
+        if not self.changes:
+            self._index()
+
+    def _index(self) -> None:
+        """Tasks that are alike are numbered in order, so that no two take over the same episodes."""
+        table, count = self._table, 0
+        for offset, episode in RunReader(self.directory).read_on():
+            table[f"task {episode.task_index}"] = self._digest(episode.task)
+            count = max(count, episode.task_index + 1)
+            if episode.ending is not None:
+                table[f"episode {episode.task_index} {episode.sample}"] = offset
+        for index in range(count):
+            if (digest := table.get(f"task {index}")) is not None:
+                table[f"index {digest} {self._occurrence('theirs', digest)}"] = index
+
+    def match(self, task: Task) -> int | None:
+        """The position of the earlier run's task that is played as this one is. Call it once for each."""
+        digest = self._digest(task)
+        return self._table.get(f"index {digest} {self._occurrence('ours', digest)}")
+
+    def episodes(self, position: int, index: int, task: Task) -> dict[int, Episode]:
+        """By sample, as episodes of `task`: finished if their lineage is `reuse`, and else to be scored."""
+        found = {sample: each for sample in range(self._samples) if (each := self._read(position, sample))}
+        is_scored = {sample: self._has_same_score(each, task) for sample, each in found.items()}
+        is_whole = len(found) == self._samples and all(is_scored.values()) and self._is_same["samples"]
+        is_final = self._is_same["group_scorer"] and (is_whole or not self._has_group_scorer)
+        taken = {}
+        for sample, episode in found.items():
+            keeps = is_final and is_scored[sample]
+            taken[sample] = replace(
+                episode,
+                task_index=index,
+                task_id=task.id,
+                task=task,
+                calls=(),
+                own_score=episode.own_score
+                if keeps
+                else self._own_score(episode)
+                if is_scored[sample]
+                else None,
+                lineage=Lineage("reuse" if keeps else "rescore", self.header.id, sample, len(episode.steps)),
+            )
+        return taken
+
+    def close(self) -> None:
+        self._table.close()
+        if self._file is not None:
+            self._file.close()
+
+    def _has_same_score(self, episode: Episode, task: Task) -> bool:
+        old, new = ([each.input, each.target, each.metadata] for each in (episode.task, task))
+        return self._is_same["scorer"] and episode.error is None and not episode.is_unfinished and old == new
+
+    def _own_score(self, episode: Episode) -> dict[str, Any] | None:
+        """The scorer's verdict, for a group scorer that must be called again."""
+        if not (self._has_scorer and self._has_group_scorer) or self._had_group_scorer:
+            return episode.own_score if self._has_group_scorer else None
+        return asdict(Score(episode.reward, episode.success, episode.scores, episode.explanation))
+
+    def _read(self, position: int, sample: int) -> Episode | None:
+        if self._file is None or (offset := self._table.get(f"episode {position} {sample}")) is None:
+            return None
+        self._file.seek(offset)
+        return parse_episode(self._file.readline(), self.directory)
+
+    def _digest(self, task: Task) -> int:
+        encoded = with_references(dumps(self._played_part(task) if self._played_part else task))
+        in_order = orjson.dumps(orjson.loads(encoded), option=orjson.OPT_SORT_KEYS)
+        return int.from_bytes(hashlib.blake2b(in_order, digest_size=8).digest(), signed=True)
+
+    def _occurrence(self, whose: str, digest: int) -> int:
+        self._table[f"{whose} {digest}"] = count = (self._table.get(f"{whose} {digest}") or 0) + 1
+        return count
