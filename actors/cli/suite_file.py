@@ -45,7 +45,11 @@ def read_suite(path: Path, overrides: Mapping[str, Any]) -> SuiteFile:
             if "env" in model:
                 raise ConfigError(f"{path}, [models.{model_name}]: env belongs under [envs.NAME]; move it")
             where = f"{path}, {model_name} on {env_name}"
-            cells[env_name, model_name] = _parse(_merged(shared, env, model), path, where)
+            settings = _merged(shared, env, model)
+            # Or else the environment's own solver would play under the model's name.
+            if not any(map(settings.get, ("model", "policy", "agent", "agent_command"))):
+                raise ConfigError(f'{where}: it names nothing to play; add model = "NAME", or a policy')
+            cells[env_name, model_name] = _parse(settings, path, where)
     return SuiteFile(_parse(shared | {"env": "sokoban"}, path, str(path)), cells, by)
 
 

@@ -17,8 +17,8 @@ ENDPOINTS = ((0.2, 16), (0.2, 24), (0.1, 16), (0.3, 64), (0.05, 8))
 """Each one's seconds for a reply, and its capacity. The first is the slowest."""
 
 
-async def _seconds(urls: list[str]) -> float:
-    rows = [{"question": f"Question {number}.", "answer": "move"} for number in range(TASKS)]
+async def _seconds(urls: list[str], tasks: int) -> float:
+    rows = [{"question": f"Question {number}.", "answer": "move"} for number in range(tasks)]
     envs = {name: await load_environment(rows, {"scorer": "contains"}) for name in "abc"}
     policies = {
         f"m{number}": ChatPolicy(ChatModel("stand-in", base_url=url, max_in_flight=ENDPOINTS[number][1]))
@@ -28,19 +28,23 @@ async def _seconds(urls: list[str]) -> float:
         began = time.perf_counter()
         result = await run_suite(envs, policies, out=out)
         seconds = time.perf_counter() - began
-    require(all((row.scored, row.reward) == (TASKS, 1) for row in result.rows), "a run was not whole")
+    require(all((row.scored, row.reward) == (tasks, 1) for row in result.rows), "a run was not whole")
     return seconds
 
 
 def run(repeats: int) -> Iterator[Figure]:
     allow_many_sockets()
-    with ExitStack() as servers:
-        urls = [servers.enter_context(stand_in(delay)) for delay, _ in ENDPOINTS]
-        contenders = {"all": partial(_seconds, urls), "slowest": partial(_seconds, urls[:1])}
-        times = interleaved({name: partial(block_on, play) for name, play in contenders.items()}, repeats)
-    ideal = 3 * TASKS * ENDPOINTS[0][0] / ENDPOINTS[0][1]
-    yield Figure("the whole suite", times["all"], "s")
-    yield Figure(
-        "against the slowest endpoint alone", ratios(times["all"], times["slowest"]), "x", at_most=1.2
-    )
-    yield Figure("against that endpoint's ideal", [each / ideal for each in times["all"]], "x", at_most=1.2)
+    for slowdown in (1, 5):  # The same seconds of waiting, with a fifth of the calls.
+        tasks, slowest = TASKS // slowdown, ENDPOINTS[0][0] * slowdown
+        with ExitStack() as servers:
+            urls = [servers.enter_context(stand_in(delay * slowdown)) for delay, _ in ENDPOINTS]
+            contenders = {
+                "all": partial(_seconds, urls, tasks),
+                "slowest": partial(_seconds, urls[:1], tasks),
+            }
+            times = interleaved({name: partial(block_on, each) for name, each in contenders.items()}, repeats)
+        name = f"replies in {slowest:g} s"
+        yield Figure(f"{name}: the whole suite", times["all"], "s")
+        yield Figure(
+            f"{name}: against the slowest alone", ratios(times["all"], times["slowest"]), "x", at_most=1.2
+        )

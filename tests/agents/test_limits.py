@@ -205,7 +205,7 @@ async def test_a_model_name_goes_to_its_role_and_any_other_to_the_runs_model():
         agent = Agent(solve, model=model_at(server), roles={"mini": model_at(server, "small")})
         [episode] = (await run(agent, None)).episodes
     assert final_answer(episode) == "m small m small"
-    assert [call.role for call in episode.steps[0].calls] == [None, "mini", None, "mini"]
+    assert [call.role for call in episode.steps[0].calls] == ["policy", "mini", "policy", "mini"]
 
 
 async def test_an_episodes_calls_keep_to_one_of_several_servers():

@@ -156,6 +156,7 @@ ENV, MODEL = '[envs.e]\nenv = "sokoban"\n', '[models.m]\npolicy = "random"\n'
     ("text", "problem"),
     [
         (ENV, "headed [models.NAME]"),
+        (f"{ENV}[models.m]\nsamples = 2", "names nothing to play"),
         (f"{MODEL}[envs.e]\ntasks = 1", "names no environment"),
         (f"{ENV}{MODEL}temprature = 1", "m on e: there is no setting 'temprature'; did you mean temperature"),
         (f'{ENV}{MODEL}samples = "many"', "many"),

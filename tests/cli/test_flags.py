@@ -47,7 +47,13 @@ def test_a_flag_has_the_same_short_name_everywhere():
 
 
 def test_a_race_takes_the_flags_of_a_run():
-    assert names_of("run") - names_of("race") == {"--workers", "--ray", "--enough-groups", "--dry-run"}
+    assert names_of("run") - names_of("race") == {
+        "--workers",
+        "--ray",
+        "--enough-groups",
+        "--dry-run",
+        "--reuse",
+    }
 
 
 @pytest.mark.parametrize("line", ["race game.py", "serve", "replay r"])
