@@ -115,7 +115,7 @@ class Agent:
 
     @property
     def user_code(self) -> list[object]:
-        """Internal: see `source_digests`."""
+        """Internal: the function, or the files that the command names."""
         return [*self._agent.named_files().values()] if isinstance(self._agent, Program) else [self._agent]
 
     def with_model(self, model: Model) -> "Agent":

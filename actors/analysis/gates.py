@@ -6,11 +6,12 @@ from statistics import fmean
 
 from actors.analysis.differences import paired_difference
 from actors.analysis.results import RunResults
+from actors.runs.settings import changes
 from actors.runs.summary import plural
 from protocol.errors import ConfigError
 
 _ROUNDING = 1e-9
-_NO_FLOOR = "and rewards here can be negative, so nothing can stand in for them; resume with --retry-failed"
+_NO_FLOOR = "and rewards here may be negative, so 0 cannot stand in for them; resume with --retry-failed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,13 @@ def no_worse(a: RunResults, b: RunResults, margin: float) -> Gate:
     """Fails if the 95% interval shows B to be over `margin` below A, on the tasks that have a reward in A."""
     if not 0 <= margin < math.inf:
         raise ConfigError(f"--margin is the fall in reward to allow, such as 0.02, not {margin}")
+    if a.source and b.source:
+        before, after = (
+            {name: run.settings.get(name) for name in ("scorer", "group_scorer")}
+            for run in (a.source, b.source)
+        )
+        if changed := "; ".join(changes(before, after)):
+            return Gate(False, f"the runs were scored differently ({changed}); rescore A with B's scorer")
     pairs, missing, samples = [], 0, _samples(b)
     for task_id, task in a.tasks.items():
         if task.rewards:
@@ -61,7 +69,8 @@ def at_least(run: RunResults, floor: float) -> Gate:
         return Gate(False, "the run has no episodes")
     rewards, missing = [each for task in run.tasks.values() for each in task.rewards], run.missing.total()
     lacks = f"The run has no reward for {plural(missing, 'episode')}"
-    if missing and (floor <= 0 or run.has_negative_rewards):
+    # The episodes that are left may be just those that did not get the lowest reward.
+    if missing and (floor <= 0 or min(rewards, default=None) != 0):
         return Gate(False, f"{lacks}, {_NO_FLOOR}")
     mean = fmean(rewards + [0.0] * missing)
     passed = mean >= floor - _ROUNDING

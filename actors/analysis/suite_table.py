@@ -59,7 +59,7 @@ class SuiteRow:
     high: float | None = None
     """The interval's upper end."""
     among_best: bool | None = None
-    """Whether no other policy is shown to be better. None for a group, or if the run is not complete."""
+    """Whether no other policy is shown to be better. None for a group, or a run that is not compared."""
     scored: int = 0
     """Episodes with a reward."""
     without_reward: int = 0
@@ -165,7 +165,10 @@ def make_table(outcomes: Sequence[Outcome], out: Path, by: str | None) -> SuiteR
         warnings += (f"{outcome.policy} on {outcome.env}: {each}" for each in outcome.summary.warnings)
         if row.status == "complete" and row.scored:
             complete.setdefault(outcome.env, {})[outcome.policy] = results
-    marks = among_best({env: _rewards_to_rank(runs) for env, runs in complete.items()})
+    marks = among_best(ranked := {env: _rewards_to_rank(runs) for env, runs in complete.items()})
+    for env, runs in complete.items():
+        for policy in (each for each in runs if each not in ranked[env] and len(runs) > 1):
+            warnings.append(f"{policy} on {env} is not compared, as it lacks some tasks or rewards.")
     rows = [row if row.group else replace(row, among_best=marks.get((row.env, row.policy))) for row in rows]
     result = SuiteResult(rows, [*dict.fromkeys(warnings)])
     with suppress(OSError):  # The runs hold all that it says.
@@ -208,14 +211,16 @@ def _group_rows(whole: SuiteRow, results: RunResults) -> Iterator[SuiteRow]:
 
 
 def _rewards_to_rank(runs: Mapping[str, RunResults]) -> dict[str, Rewards]:
-    """As in a gate, a missing reward counts as 0 unless some are negative, so failing gains nothing."""
+    """As in a gate, a missing reward counts as 0. A run is left out if that could flatter it."""
     has_floor = not any(run.has_negative_rewards for run in runs.values())
+    all_tasks = {task_id for run in runs.values() for task_id in run.tasks}
     return {
         policy: {
-            task_id: task.rewards + [0.0] * (task.episodes - len(task.rewards)) * has_floor
+            task_id: task.rewards + [0.0] * (task.episodes - len(task.rewards))
             for task_id, task in run.tasks.items()
         }
         for policy, run in runs.items()
+        if len(run.tasks) == len(all_tasks) > 1 and (has_floor or not run.missing)
     }
 
 

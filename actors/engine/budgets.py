@@ -9,6 +9,9 @@ from actors.runs.prices import Price, price_of
 from protocol.chat import ModelCall
 from protocol.errors import ConfigError, FatalError
 
+_ROUNDING = 1 - 1e-12
+"""The same costs, added up in another order on a resume, must still use a budget up."""
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Budget:
@@ -58,7 +61,7 @@ class BudgetUsage:
         """The part of `budget` that is used up, if one is."""
         if budget.tokens is not None and self.tokens >= budget.tokens:
             return "token"
-        return "cost" if budget.cost is not None and self.cost >= budget.cost else None
+        return "cost" if budget.cost is not None and self.cost >= budget.cost * _ROUNDING else None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

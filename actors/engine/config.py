@@ -16,7 +16,7 @@ from actors.hooks.wrapper import (
     PlaysInSandbox,
     describe,
     is_oracle,
-    played_part_of,
+    plays_rows,
     sandbox_players,
     sandbox_specs,
     user_settings,
@@ -261,7 +261,7 @@ class RunConfig:
         """The options that may differ from one leg of a run to the next, for `run.json`."""
         return _recordable(
             env=self.env.reference,
-            factory=describe(self.env.factory) if played_part_of(self.env.factory) else None,
+            factory=describe(self.env.factory) if plays_rows(self.env.factory) else None,
             policy=self._policy_description(),
             limits=asdict(self.limits),
             max_tasks=self.max_tasks,

@@ -3,10 +3,11 @@
 import itertools
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -15,14 +16,14 @@ from actors.engine.channels import Mailbox, OneWayChannel
 from actors.engine.context import RunContext
 from actors.hooks.loop import despite_task_cancel
 from actors.hooks.shortages import as_shortage, shortage_backoff
-from actors.hooks.source_files import source_digests
+from actors.hooks.source_files import code_of
 from actors.hooks.threads import Thread, run_in_thread
 from actors.hooks.wrapper import played_part_of
 from actors.runs.journal import EpisodeJournal, Journal
 from actors.runs.load import pause_after
 from actors.runs.pace import Pace, find_bottleneck
 from actors.runs.resuming import ResumeState
-from actors.runs.reusing import ReusedRun
+from actors.runs.reusing import OTHER_CODE, ReusedRun
 from actors.runs.summary import Summary
 from actors.runs.summary_builder import SummaryBuilder
 from actors.runs.writing import RunWriter
@@ -51,6 +52,7 @@ class RecorderActor:
         """What earlier legs of the run finished."""
         self.reused: ReusedRun | None = None
         self._doubts: list[str] = []
+        self._leg: dict[str, Any] = {}
         self._run, self._config, self._on_error = run, config, on_error
         self._has_failed = self._is_ending = False
         self._meter, self._caller_meter = run.meters["recorder"], run.meters["caller"]
@@ -82,21 +84,32 @@ class RecorderActor:
 
         return str(await self._before_start(claim))
 
-    async def open_reused_run(self) -> None:
-        """A resume goes on with the run that the last leg reused, if that is still there."""
-        config, path = self._config, self._config.reuse
-        if path is None and config.resume and self._writer is not None:
-            path = self._writer.header.reused_run()
-        if path is not None:
-            # An oracle reads the target, and a sandbox may be made from any of the task.
-            reads_more = config.policy_is_oracle or callable(config.env.sandbox)
-            part = None if reads_more else played_part_of(config.env.factory)
-            arguments = path, config.settings(), config.leg_options()["factory"], part
-            try:
-                self.reused = await run_in_thread(ReusedRun, *arguments)
-            except OSError as error:
-                raise ConfigError(f"cannot read {path} to reuse it: {error.strerror}") from None
-            self.totals.counts_reuse = True
+    async def look_at_earlier_work(self) -> None:
+        """Opens the run that is reused, and finds what differs from it and from the last leg."""
+        config, header = self._config, self._writer.header if self._writer and self._config.resume else None
+        if self._writer is None and config.reuse is None:
+            return
+        hooks = config.policy, (config.scorer, config.group_scorer), config.env.factory
+        self._leg = config.leg_options() | await run_in_thread(code_of, *hooks, config.env.reference)
+        if header is not None and (edited := header.edited_sources(self._leg["sources"])):
+            self._doubts.append(f"{edited} changed between legs, so some episodes came from {OTHER_CODE}.")
+        if (path := config.reuse or (header.reused_run() if header else None)) is None:
+            return
+        self.totals.counts_reuse = True
+        if config.reuse is None and not await anyio.Path(path).is_dir():
+            self._doubts.append(
+                f"{path} is gone, so no more is taken over from it; --reuse names its new place."
+            )
+            return
+        # An oracle reads the target, and a sandbox may be made from any of the task.
+        reads_more = config.policy_is_oracle or callable(config.env.sandbox)
+        part = None if reads_more else played_part_of(config.env.factory)
+        try:
+            self.reused = reused = await run_in_thread(ReusedRun, path, config.settings(), self._leg, part)
+        except OSError as error:
+            raise ConfigError(f"cannot read {path} to reuse it: {error.strerror}") from None
+        self._doubts += reused.doubts
+        self._leg["reuse"] = str(Path.cwd() / reused.directory)
 
     async def begin_leg(self) -> None:
         """Makes the first changes to the directory: all or none. Nothing may refuse the run after this."""
@@ -109,26 +122,12 @@ class RecorderActor:
                 journal.close()
                 journal.delete_if_empty()
 
-        config, reused = self._config, self.reused
-        if self._writer is not None or reused is not None:
-            hooks = (config.env.factory, config.policy, config.scorer, config.group_scorer)
-            sources = await run_in_thread(source_digests, hooks, config.env.reference)
-            self._doubts = [*self._doubts_about(sources)]
         for problem in self._doubts:
             log(logging.WARNING, "run_differs", logger=WATCH_LOG, run=self._run.id, problem=problem)
         if self._writer is not None and self._journal is not None:
-            options = config.leg_options() | {"sources": sources, "warnings": self._doubts}
-            options["reuse"] = reused and str(reused.directory.absolute())
+            options = self._leg | {"warnings": self._doubts}
             await self._before_start(begin, self._writer, self._journal, options, to_completion=True)
         self._start_clock()
-
-    def _doubts_about(self, sources: Mapping[str, str]) -> Iterator[str]:
-        if self._writer is not None and (edited := self._writer.header.edited_sources(sources)):
-            yield f"{edited} changed between legs, so earlier episodes were played by other code."
-        if (reused := self.reused) is not None and reused.changes:
-            yield f"Nothing is taken over from {reused.directory}, as {'; '.join(reused.changes)}."
-        elif reused is not None and (edited := reused.header.edited_sources(sources)):
-            yield f"{edited} changed since {reused.directory}, whose episodes came from other code."
 
     def warnings(self) -> list[str]:
         return self._writer.header.warnings() if self._writer is not None else self._doubts

@@ -132,7 +132,7 @@ class Run:
             # A new run's directory is made last, so that a refusal leaves nothing behind.
             if self.config.resume:
                 run.id = await recorder.claim_directory(run.id)
-            await recorder.open_reused_run()
+            await recorder.look_at_earlier_work()
             await self._admission.validate_tasks()
             await self._executor.prepare()
             if not self.config.resume:

@@ -97,7 +97,8 @@ class _Users(Wrapper):
 
     @property
     def played_part(self) -> Any:
-        return _goal_and_persona if played_part_of(self.inner) else None
+        inner = played_part_of(self.inner)
+        return inner and (lambda task: [inner(task), _goal_and_persona(task)])
 
     async def __call__(self, task: Task) -> "_Conversation":
         return _Conversation(self, task)

@@ -119,6 +119,12 @@ def played_part_of(factory: object) -> Callable[[Task], Any] | None:
     return getattr(factory.func if isinstance(factory, functools.partial) else factory, "played_part", None)
 
 
+def plays_rows(factory: object) -> bool:
+    """Whether it is a data file's, which does nothing that its description and the task do not say."""
+    inner = (hook.func if isinstance(hook, functools.partial) else hook for hook in with_inner_hooks(factory))
+    return any(getattr(hook, "plays_rows", False) is True for hook in inner)
+
+
 def user_settings(factory: object) -> Any:
     """Those of an environment's simulated user, if it has one."""
     return next(

@@ -60,8 +60,8 @@ class Header:
         return {}
 
     def reused_run(self) -> Path | None:
-        path = self.legs[-1].options.get("reuse") if self.legs else None
-        return Path(path) if isinstance(path, str) and Path(path, HEADER).is_file() else None
+        paths = (leg.options.get("reuse") for leg in reversed(self.legs))
+        return next((Path(path) for path in paths if isinstance(path, str)), None)
 
     def edited_sources(self, digests: Mapping[str, str]) -> str:
         """The names of the user's files whose digests were not these in the latest leg."""

@@ -1,7 +1,7 @@
 """`reuse`: finding the episodes of an earlier run that a new one can take over."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -21,34 +21,43 @@ from protocol.records import Episode, Lineage, Task
 PlayedPart = Callable[[Task], Any]
 """Gives all of a task that an environment's play depends on."""
 
+OTHER_CODE = "other code"
+"""In each warning about edited code, which a run that reuses that one repeats."""
 _NOT_OF_PLAY = ("scorer", "group_scorer", "samples", "lineage")
 
 
 class ReusedRun:
     """An index of the earlier run. Making one blocks, and raises ConfigError.
 
-    `factory` describes the new run's environment. With `played_part` it is known to say all that matters of
-    it, so the environment's name may differ, and so may a task's id and all of it but that part.
+    `settings` and `leg` are the new run's. With `played_part`, a task's id and the rest of it may differ.
     """
 
     def __init__(
-        self, path: Path, settings: Mapping[str, Any], factory: Any, played_part: PlayedPart | None
+        self, path: Path, settings: Mapping[str, Any], leg: Mapping[str, Any], played_part: PlayedPart | None
     ) -> None:
         self.directory = run_directory(path)
         self.header = header = read_header(self.directory)
         theirs, ignored = without_secrets(header.settings), [*_NOT_OF_PLAY]
         if (theirs.get("lineage") or {}).get("kind") == "fork":
             raise ConfigError(f"{self.directory} is a fork, whose episodes are branches; reuse its source")
-        if played_part and header.legs and header.legs[-1].options.get("factory") == factory:
-            ignored += ["env", "args", "commit"]
+        # A data file's name and arguments decide only its tasks, and those are compared one by one.
+        if leg["factory"] and played_part and self._recorded("factory", None) == [leg["factory"]]:
+            ignored += ["env", "args"]
         before, after = (
             {name: each[name] for name in each if name not in ignored} for each in (theirs, settings)
         )
         self.changes = list(changes(before, after))
         """The settings of play that differ. If there is one, nothing is taken over."""
+        if "lineage" not in theirs and self._recorded("policy_code", leg["policy_code"]) != [
+            leg["policy_code"]
+        ]:
+            self.changes.append(f"the policy is other code, {', '.join(leg['policy_code']) or 'built in'}")
+        self.doubts = [*self._doubts(leg)]
         self._is_same = {
             name: not any(changes(theirs.get(name), settings[name])) for name in _NOT_OF_PLAY[:3]
         }
+        if self._recorded("scorer_code", leg["scorer_code"]) != [leg["scorer_code"]]:
+            self._is_same |= {"scorer": False, "group_scorer": False}
         self._has_group_scorer = settings["group_scorer"] is not None
         self._had_group_scorer = theirs.get("group_scorer") is not None
         self._has_scorer = settings["scorer"] is not None
@@ -58,6 +67,27 @@ class ReusedRun:
         self._file = (self.directory / EPISODES).open("rb") if (self.directory / EPISODES).exists() else None
         if not self.changes:
             self._index()
+
+    def _recorded(self, name: str, default: Any) -> list[Any]:
+        """The distinct values of that option among its legs. Those of the first release have few options."""
+        values = [leg.options.get(name, default) for leg in self.header.legs]
+        return [each for at, each in enumerate(values) if each not in values[:at]]
+
+    def _doubts(self, leg: Mapping[str, Any]) -> Iterator[str]:
+        if self.changes:
+            yield f"Nothing is taken over from {self.directory}, as {'; '.join(self.changes)}."
+            return
+        if edited := self.header.edited_sources(leg["sources"]):
+            yield f"{edited} changed since {self.directory}, whose episodes came from {OTHER_CODE}."
+        yield from (warning for warning in self.header.warnings() if OTHER_CODE in warning)
+        if isinstance(policy := leg["policy"], dict) and isinstance(
+            theirs := self.header.settings["policy"], dict
+        ):
+            used = [theirs, *filter(lambda each: isinstance(each, dict), self._recorded("policy", None))]
+            if policy.get("base_url") not in [each.get("base_url") for each in used]:
+                yield f"{self.directory} was played at another address; check that the model is the same."
+        if any("<" in place for place in (*leg["policy_code"], *leg["scorer_code"][0])):
+            yield "The policy or a scorer is a lambda or a closure, whose variables may have changed unseen."
 
     def _index(self) -> None:
         """Tasks that are alike are numbered in order, so that no two take over the same episodes."""

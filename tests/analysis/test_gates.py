@@ -37,7 +37,8 @@ def play(out, rewards, metadata=lambda number: {}, *, length=1, **options):
         ([1] * 20 + [None] * 30, {}, "", 1, "no reward for 30 episodes of A's tasks, which count as 0"),
         ([1] * 20, {}, "", 1, "no reward for 30 episodes"),
         ([1] * 50, {"length": 2}, "", 1, "no reward for 50 episodes"),
-        ([1] * 48 + [-1, None], {}, "", 1, "can be negative"),
+        ([1] * 48 + [-1, None], {}, "", 1, "may be negative"),
+        ([1] * 50, {"group_scorer": lambda group: [1]}, "", 1, "scored differently"),
     ],
 )
 def test_a_candidate_cannot_pass_by_failing_omitting_or_changing_tasks(
@@ -58,8 +59,9 @@ def test_a_candidate_cannot_pass_by_failing_omitting_or_changing_tasks(
     [
         ([0.1, 0.7], 0.4, 0, "0.4, is at least 0.4"),
         ([1, 0], 0.6, 1, "0.5, is below 0.6"),
-        ([1, None], 0.6, 1, "no reward for 1 episode"),
-        ([-1, None], -2, 1, "can be negative"),
+        ([1, 0, None], 0.4, 1, "no reward for 1 episode, which count as 0"),
+        ([1, None], 0.3, 1, "may be negative"),
+        ([-1, None], -2, 1, "may be negative"),
     ],
 )
 def test_a_floor(episodes, rewards, floor, code, reason):

@@ -139,13 +139,55 @@ def test_a_bad_source_is_refused(episodes, flags, problem):
 @pytest.mark.parametrize("flags", ["--out a --resume", "--out b --reuse a"])
 @pytest.mark.parametrize("edited", [None, "game.py", "grading.py", "reused_helper.py"])
 def test_edited_source_files_are_warned_of(start, flags, edited):
-    Path("reused_helper.py").write_text("def value():\n    return 1\n")
-    Path("grading.py").write_text(
-        "from reused_helper import value\ndef score(episode):\n    return value()\n"
-    )
+    Path("reused_helper.py").write_text("VALUE = 1\n")
+    Path("grading.py").write_text("from reused_helper import VALUE\ndef score(episode):\n    return VALUE\n")
     line = "run game.py -n 2 --scorer grading.py:score --json"
     start(f"{line} --out a").communicate()
     if edited:
         Path(edited).write_text(Path(edited).read_text() + "# Edited.\n")
     warnings = json.loads(start(f"{line} {flags}").communicate()[0])["warnings"]
     assert [each.split()[:2] for each in warnings] == [[edited, "changed"]] * bool(edited)
+    if "--reuse" in flags:
+        assert counts("b") == ((2, 0, 0) if edited in (None, "game.py") else (0, 2, 0))
+        assert json.loads(start(f"{line} --out c --reuse b").communicate()[0])["warnings"] == warnings
+
+
+TOOLS = """
+from actors import Task, tool_environment
+async def act(turn):
+    return "Done."
+def load_environment(db="old"):
+    def look() -> str:
+        return db
+    return tool_environment([look], tasks=[Task("1", "Look.")])
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "taken"),
+    [("--policy v1.py:act", 1), ("--policy v2.py:act", 0), ("--policy v1.py:act -a db=new", 0)],
+)
+def test_a_namesake_in_another_file_or_another_argument_is_played_again(episodes, flags, taken):
+    for name in ("v1.py", "v2.py"):
+        Path(name).write_text(TOOLS)
+    episodes("run v1.py --policy v1.py:act -a db=old --out a")
+    episodes(f"run v1.py {flags} {'' if 'db=' in flags else '-a db=old'} --out b --reuse a")
+    assert counts("b") == (taken, 0, 1 - taken)
+
+
+def test_another_address_or_a_source_that_is_gone_is_warned_of(episodes, server):
+    write("q.csv", ROWS[:2])
+    episodes(f"run q.csv {server.flags} --out a")
+    line = f"run q.csv {server.flags.replace('127.0.0.1', 'localhost')} --out b"
+    assert "at another address" in episodes(f"{line} --reuse a").out
+    Path("a").rename("moved")
+    assert "is gone" in episodes(f"{line} --resume").err
+
+
+def test_a_simulated_users_episode_is_played_again_for_a_new_system_message(episodes, server):
+    line = f"run q.jsonl {server.flags} --user-model u --user-base-url {server.url} --user-turns 1"
+    for system, flags in (("Old.", "--out a"), ("Old.", "--out b --reuse a"), ("New.", "--out c --reuse a")):
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": "Goal."}]
+        Path("q.jsonl").write_text(json.dumps({"messages": messages}))
+        episodes(f"{line} {flags}")
+    assert (counts("b"), counts("c")) == ((1, 0, 0), (0, 0, 1))

@@ -144,6 +144,21 @@ def test_the_table_has_groups_and_four_formats(episodes, serve):
     assert len(json.loads(Path("runs/s/suite.json").read_text())["rows"]) == 4
 
 
+@pytest.mark.anyio
+async def test_a_run_whose_missing_rewards_could_be_negative_gets_no_mark():
+    async def gives_up(turn):
+        assert int(turn.task_id) < 5
+        return 1
+
+    given = [Task(str(number), 1) for number in range(20)]
+    env = Environment(factory=walk, tasks=given, scorer=lambda episode: 1 if episode.task_index < 5 else -1)
+    result = await run_suite({"walk": env}, {"a": one, "b": one, "gives up": gives_up}, out="suite")
+    assert ([row.among_best for row in result.rows], "not compared" in str(result)) == (
+        [True, True, None],
+        True,
+    )
+
+
 def test_the_example(episodes):
     ran = episodes("suite -n 2 --format json", ROOT / "examples" / "suite.toml")
     assert [row["among_best"] for row in table(ran.out)] == [False, True, False, True]

@@ -36,7 +36,7 @@ async def ask(task: Task, system: str | None = None) -> Question:
     return Question(task, system)
 
 
-vars(ask)["played_part"] = lambda task: [task.input, task.metadata.get(LATER_TURNS)]
+vars(ask).update(plays_rows=True, played_part=lambda task: [task.input, task.metadata.get(LATER_TURNS)])
 
 
 def demonstration(task: Task, system: str | None = None) -> tuple[list[Message], list[Message]]:
