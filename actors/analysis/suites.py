@@ -182,9 +182,7 @@ def _spent_in(suite: Path) -> BudgetUsage:
     spent = BudgetUsage()
     for directory in _runs_in(suite):
         with suppress(ConfigError):  # Its cell will say so.
-            spend = open_run(directory).summary.spend
-            spent.tokens += (spend.input_tokens or 0) + (spend.output_tokens or 0)
-            spent.cost += spend.cost or 0
+            spent.add_spend(open_run(directory).summary.spend)
     return spent
 
 

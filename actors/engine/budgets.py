@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 
 from actors.runs.list_prices import has_list_price
 from actors.runs.prices import Price, price_of
+from actors.runs.summary import Spend
 from protocol.chat import ModelCall
 from protocol.errors import ConfigError, FatalError
 
@@ -50,6 +51,10 @@ class BudgetUsage:
 
     tokens: int = 0
     cost: float = 0.0
+
+    def add_spend(self, spend: Spend) -> None:
+        self.tokens += (spend.input_tokens or 0) + (spend.output_tokens or 0)
+        self.cost += spend.cost or 0
 
     def add(self, calls: Iterable[ModelCall]) -> None:
         for call in calls:

@@ -289,7 +289,7 @@ class RecorderActor:
 
     def _start_clock(self) -> None:
         self._began, self._cpu_before = time.perf_counter(), time.process_time()
-        self._episodes_before, self._spend_before = self.totals.finished, replace(self.totals.spend)
+        self._episodes_before, self._spend_before = self.totals.finished, self.totals.spend
 
     def _gather(self, first: Record) -> tuple[list[Record], bytes]:
         """Takes all the waiting messages for one write, so that they share the cost of a thread switch."""

@@ -14,7 +14,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from actors.engine.admission import Admission
-from actors.engine.budgets import BudgetUsage, SharedBudget
+from actors.engine.budgets import SharedBudget
 from actors.engine.config import RunConfig
 from actors.engine.context import RunContext, RuntimeContext
 from actors.engine.diagnostics import report_stalls
@@ -141,9 +141,7 @@ class Run:
             raise _closed()
         await recorder.begin_leg()
         if run.budget is not None and not isinstance(self.config.budget, SharedBudget):
-            earlier = recorder.totals.total_spend()
-            tokens = (earlier.input_tokens or 0) + (earlier.output_tokens or 0)
-            run.budget.add(BudgetUsage(tokens, earlier.cost or 0), refusal=None)
+            run.budget.spent.add_spend(recorder.totals.total_spend())
 
     async def _play_and_record(self) -> None:
         run, recorder, monitors = self.context, self._recorder, anyio.CancelScope()

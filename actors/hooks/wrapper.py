@@ -105,7 +105,7 @@ class PlaysInSandbox(Protocol):
 
 
 def sandbox_specs(hooks: Sequence[object]) -> list[SandboxSpec]:
-    inner = (hook for outer in hooks for hook in _walk(outer, into_other_processes=True))
+    inner = (hook for outer in hooks for hook in with_inner_hooks(outer))
     return [spec for hook in inner if isinstance(hook, UsesSandboxes) for spec in hook.sandbox_specs()]
 
 
@@ -146,7 +146,7 @@ async def prepare_hooks(hooks: Sequence[object], resources: RuntimeResources, ex
 
 def task_check(scorer: object) -> Callable[[Task], None]:
     """A function that raises ValueError for a task that `scorer`, or one inside it, could never score."""
-    checkers = [hook for hook in _walk(scorer, into_other_processes=True) if isinstance(hook, ChecksTasks)]
+    checkers = [hook for hook in with_inner_hooks(scorer) if isinstance(hook, ChecksTasks)]
 
     def check(task: Task) -> None:
         for checker in checkers:

@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from actors.runs.files import EPISODES, parse_episode, read_header, run_directory
+from actors.runs.files import EPISODES, parse_episode, run_directory
 from actors.runs.images import with_references
 from actors.runs.reading import RunReader
 from actors.runs.settings import changes, without_secrets
@@ -36,7 +36,8 @@ class ReusedRun:
         self, path: Path, settings: Mapping[str, Any], leg: Mapping[str, Any], played_part: PlayedPart | None
     ) -> None:
         self.directory = run_directory(path)
-        self.header = header = read_header(self.directory)
+        reader = RunReader(self.directory)
+        self.header = header = reader.header
         theirs, ignored = without_secrets(header.settings), [*_NOT_OF_PLAY]
         if (theirs.get("lineage") or {}).get("kind") == "fork":
             raise ConfigError(f"{self.directory} is a fork, whose episodes are branches; reuse its source")
@@ -66,7 +67,7 @@ class ReusedRun:
         # Held open, because a resume of that run would replace it.
         self._file = (self.directory / EPISODES).open("rb") if (self.directory / EPISODES).exists() else None
         if not self.changes:
-            self._index()
+            self._index(reader)
 
     def _recorded(self, name: str, default: Any) -> list[Any]:
         """The distinct values of that option among its legs. Those of the first release have few options."""
@@ -89,10 +90,10 @@ class ReusedRun:
         if any("<" in place for place in (*leg["policy_code"], *leg["scorer_code"][0])):
             yield "The policy or a scorer is a lambda or a closure, whose variables may have changed unseen."
 
-    def _index(self) -> None:
+    def _index(self, reader: RunReader) -> None:
         """Tasks that are alike are numbered in order, so that no two take over the same episodes."""
         table, count = self._table, 0
-        for offset, episode in RunReader(self.directory).read_on():
+        for offset, episode in reader.read_on():
             table[f"task {episode.task_index}"] = self._digest(episode.task)
             count = max(count, episode.task_index + 1)
             if episode.ending is not None:
@@ -115,17 +116,14 @@ class ReusedRun:
         taken = {}
         for sample, episode in found.items():
             keeps = is_final and is_scored[sample]
+            own_score = self._own_score(episode) if is_scored[sample] else None
             taken[sample] = replace(
                 episode,
                 task_index=index,
                 task_id=task.id,
                 task=task,
                 calls=(),
-                own_score=episode.own_score
-                if keeps
-                else self._own_score(episode)
-                if is_scored[sample]
-                else None,
+                own_score=episode.own_score if keeps else own_score,
                 lineage=Lineage("reuse" if keeps else "rescore", self.header.id, sample, len(episode.steps)),
             )
         return taken

@@ -36,8 +36,9 @@ class Judge(PickledAsCall):
     """A scorer that asks a model to pass, fail or grade each episode's final answer (LLM as a judge).
 
     The judge sees the opening prompt, the target and the answer, and the images in later observations and
-    tool results (the last 20). Of an agent it also sees the conversations, up to 48,000 characters. A pass
-    scores 1, and a fail or a missing answer 0. A verdict that cannot be parsed leaves the episode unscored.
+    tool results (the last 20). Of an agent it also sees the conversations, up to 48,000 characters. With a
+    simulated user it grades the whole chat against the user's goal. A pass scores 1, and a fail or a missing
+    answer 0. A verdict that cannot be parsed leaves the episode unscored.
     The judge's reply is the score's `explanation`.
 
     Args:

@@ -20,7 +20,7 @@ from actors.policies.chat import ActionMode, ChatPolicy
 from actors.policies.fallback import with_fallback
 from actors.usercode.importing import describe_error, import_reference, names_code
 from actors.usercode.plugins import plugin_reference
-from protocol.errors import ConfigError
+from protocol.errors import ConfigError, with_flags_of
 from protocol.interfaces import Environment, Model, Policy
 
 CHAT_POLICY_NAME = "model"
@@ -190,6 +190,31 @@ class ModelOptions:
         for flag in flags:
             if getattr(self, flag) != getattr(ModelOptions, flag):
                 raise ConfigError(f"--{flag.replace('_', '-')} does not apply, as {because}; leave it out")
+
+
+def model_for_role(
+    role: str,
+    name: str,
+    *,
+    base_url: str | None,
+    api_key_env: str | None,
+    api: Api | None,
+    header: list[str] | None,
+    param: list[str] | None,
+) -> ChatModel:
+    """The judge's or the user's model, from that role's flags, which its errors name."""
+    params = parse_untyped_pairs(param, f"--{role}-param")
+    try:
+        return ChatModel(
+            name,
+            base_url=base_url,
+            api_key_env=api_key_env,
+            params=params,
+            api=api,
+            headers=parse_headers(header),
+        )
+    except ConfigError as error:
+        raise ConfigError(with_flags_of(role, error)) from None
 
 
 def choose_policy(env: Environment, name: str | None, options: ModelOptions) -> tuple[str, Policy]:

@@ -8,11 +8,10 @@ from typing import Any
 
 from cyclopts import Parameter
 
-from actors.cli.headers import parse_headers
-from actors.cli.options import Repeated, Switch, parse_untyped_pairs
+from actors.cli.options import Repeated, Switch
+from actors.cli.options.model import model_for_role
 from actors.hooks.calling import call_hook
 from actors.hooks.wrapper import Wrapper, describe
-from actors.models.chat_model import ChatModel
 from actors.models.dialects import Api
 from actors.scorers.code import CodeScorer
 from actors.scorers.judge import DEFAULT_LIMIT, Judge
@@ -20,7 +19,7 @@ from actors.scorers.matchers import MATCHERS, Matcher
 from actors.scorers.rubric import Rubric
 from actors.usercode.importing import import_reference, names_code
 from actors.usercode.plugins import plugin_reference
-from protocol.errors import ConfigError, with_flags_of
+from protocol.errors import ConfigError
 from protocol.interfaces import Environment, Scorer
 from protocol.records import Episode
 
@@ -104,18 +103,15 @@ class ScorerOptions:
     def _make_judge(self) -> Judge:
         if self.judge_model is None:
             raise ConfigError("the judge needs a model; add --judge-model NAME --judge-base-url URL")
-        params = parse_untyped_pairs(self.judge_param, "--judge-param")
-        try:
-            model = ChatModel(
-                self.judge_model,
-                base_url=self.judge_base_url,
-                api_key_env=self.judge_api_key_env,
-                params=params,
-                api=self.judge_api,
-                headers=parse_headers(self.judge_header),
-            )
-        except ConfigError as error:
-            raise ConfigError(with_flags_of("judge", error)) from None
+        model = model_for_role(
+            "judge",
+            self.judge_model,
+            base_url=self.judge_base_url,
+            api_key_env=self.judge_api_key_env,
+            api=self.judge_api,
+            header=self.judge_header,
+            param=self.judge_param,
+        )
         limit = DEFAULT_LIMIT if self.judge_limit is None else self.judge_limit
         return Judge(
             model,

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from cyclopts import Parameter
 
-from actors.cli.headers import parse_headers
-from actors.cli.options import Repeated, parse_untyped_pairs
+from actors.cli.options import Repeated
+from actors.cli.options.model import model_for_role
 from actors.envs.simulated_user import MAX_TURNS, with_simulated_user
-from actors.models.chat_model import ChatModel
 from actors.models.dialects import Api
-from protocol.errors import ConfigError, with_flags_of
+from protocol.errors import ConfigError
 from protocol.interfaces import Environment
 
 
@@ -38,18 +37,15 @@ class UserOptions:
             if self != UserOptions():
                 raise ConfigError("the --user- flags need a model to play the user; add --user-model NAME")
             return env
-        params = parse_untyped_pairs(self.user_param, "--user-param")
-        try:
-            model = ChatModel(
-                self.user_model,
-                base_url=self.user_base_url,
-                api_key_env=self.user_api_key_env,
-                params=params,
-                api=self.user_api,
-                headers=parse_headers(self.user_header),
-            )
-        except ConfigError as error:
-            raise ConfigError(with_flags_of("user", error)) from None
+        model = model_for_role(
+            "user",
+            self.user_model,
+            base_url=self.user_base_url,
+            api_key_env=self.user_api_key_env,
+            api=self.user_api,
+            header=self.user_header,
+            param=self.user_param,
+        )
         return with_simulated_user(
             env, model, max_turns=self.user_turns, ending_tools=self.user_ending_tool or ()
         )
