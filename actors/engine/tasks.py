@@ -47,7 +47,7 @@ class IndexedTask:
     origins: Mapping[int, Episode] | None = None
     """For one of `DerivedTasks`: its samples, each with the record that it starts from."""
     reused: int | None = None
-    """The position, in the run that is reused, of the task whose episodes it takes over."""
+    """The key, in the run that is reused, of the task whose episodes it takes over."""
 
     def task_to_play(self) -> Task:
         """A copy for one episode, so that one sample's environment cannot change another's task."""

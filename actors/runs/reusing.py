@@ -94,22 +94,28 @@ class ReusedRun:
         """Tasks that are alike are numbered in order, so that no two take over the same episodes."""
         table, count = self._table, 0
         for offset, episode in reader.read_on():
-            table[f"task {episode.task_index}"] = self._digest(episode.task)
-            count = max(count, episode.task_index + 1)
+            if (key := table.get(f"id {episode.task_id}")) is None:
+                # A task that was inserted before a resume has an index that another had in an earlier leg.
+                key = table[f"id {episode.task_id}"] = offset
+                table[f"at {episode.task_index} {self._occurrence('count', episode.task_index)}"] = key
+                table[f"digest {key}"] = self._digest(episode.task)
+                count = max(count, episode.task_index + 1)
             if episode.ending is not None:
-                table[f"episode {episode.task_index} {episode.sample}"] = offset
+                table[f"episode {key} {episode.sample}"] = offset
         for index in range(count):
-            if (digest := table.get(f"task {index}")) is not None:
-                table[f"index {digest} {self._occurrence('theirs', digest)}"] = index
+            for number in range(1, (table.get(f"count {index}") or 0) + 1):
+                key = table.get(f"at {index} {number}") or 0
+                digest = table.get(f"digest {key}") or 0
+                table[f"key {digest} {self._occurrence('theirs', digest)}"] = key
 
     def match(self, task: Task) -> int | None:
-        """The position of the earlier run's task that is played as this one is. Call it once for each."""
+        """A key for the earlier run's task that is played as this one is. Call it once for each."""
         digest = self._digest(task)
-        return self._table.get(f"index {digest} {self._occurrence('ours', digest)}")
+        return self._table.get(f"key {digest} {self._occurrence('ours', digest)}")
 
-    def episodes(self, position: int, index: int, task: Task) -> dict[int, Episode]:
+    def episodes(self, key: int, index: int, task: Task) -> dict[int, Episode]:
         """By sample, as episodes of `task`: finished if their lineage is `reuse`, and else to be scored."""
-        found = {sample: each for sample in range(self._samples) if (each := self._read(position, sample))}
+        found = {sample: each for sample in range(self._samples) if (each := self._read(key, sample))}
         is_scored = {sample: self._has_same_score(each, task) for sample, each in found.items()}
         is_whole = len(found) == self._samples and all(is_scored.values()) and self._is_same["samples"]
         is_final = self._is_same["group_scorer"] and (is_whole or not self._has_group_scorer)
@@ -143,8 +149,8 @@ class ReusedRun:
             return episode.own_score if self._has_group_scorer else None
         return asdict(Score(episode.reward, episode.success, episode.scores, episode.explanation))
 
-    def _read(self, position: int, sample: int) -> Episode | None:
-        if self._file is None or (offset := self._table.get(f"episode {position} {sample}")) is None:
+    def _read(self, key: int, sample: int) -> Episode | None:
+        if self._file is None or (offset := self._table.get(f"episode {key} {sample}")) is None:
             return None
         self._file.seek(offset)
         return parse_episode(self._file.readline(), self.directory)
@@ -154,6 +160,6 @@ class ReusedRun:
         in_order = orjson.dumps(orjson.loads(encoded), option=orjson.OPT_SORT_KEYS)
         return int.from_bytes(hashlib.blake2b(in_order, digest_size=8).digest(), signed=True)
 
-    def _occurrence(self, whose: str, digest: int) -> int:
-        self._table[f"{whose} {digest}"] = count = (self._table.get(f"{whose} {digest}") or 0) + 1
+    def _occurrence(self, kind: str, value: int) -> int:
+        self._table[f"{kind} {value}"] = count = (self._table.get(f"{kind} {value}") or 0) + 1
         return count

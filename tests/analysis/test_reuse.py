@@ -191,3 +191,18 @@ def test_a_simulated_users_episode_is_played_again_for_a_new_system_message(epis
         Path("q.jsonl").write_text(json.dumps({"messages": messages}))
         episodes(f"{line} {flags}")
     assert (counts("b"), counts("c")) == ((1, 0, 0), (0, 0, 1))
+
+
+def test_two_tasks_that_had_one_position_in_different_legs_are_not_confused():
+    async def echo(turn):
+        assert turn.task_id != "new" or is_mended
+        return turn.initial[0]["content"]
+
+    options, is_mended = {"env": ask, "policy": echo}, False
+    both = [Task("new", "New."), Task("old", "Old.")]
+    run_episodes_sync(both[1:], **options, out="a")
+    run_episodes_sync(both, **options, out="a", resume=True)
+    is_mended = True
+    result = run_episodes_sync(both, **options, reuse="a")
+    assert [each.steps[0].action for each in result.episodes] == ["New.", "Old."]
+    assert tuple(result.summary.reuse.values()) == (1, 0, 1)
