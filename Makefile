@@ -30,7 +30,7 @@ lowest-venv: | $(BIN)/python
 
 real-parts: $(VENV)/.installed-test-heavy $(CACHE)/smollm2.gguf $(CACHE)/llama/bin/llama-server
 real-parts: $(CACHE)/synth-ai-0.2.14 $(CACHE)/synth-ai-0.4.12 $(CACHE)/openenv/.installed
-real-parts: $(CACHE)/agents/.installed
+real-parts: $(CACHE)/agents/.installed $(CACHE)/verl
 
 # All that the checks need, so that they can then run side by side.
 install-checks: real-parts lowest-venv $(VENV)/.installed-test $(VENV)/.installed-lint
@@ -66,6 +66,14 @@ $(CACHE)/smollm2.gguf: | $(BIN)/python
 $(CACHE)/synth-ai-%: | $(BIN)/python
 	rm -rf $@.part
 	$(INSTALL) --no-deps --target $@.part synth-ai==$*
+	mv $@.part $@
+
+# verl needs an older transformers. Its tests put this folder before the venv, which has the rest.
+$(CACHE)/verl: | $(BIN)/python
+	rm -rf $@.part
+	$(INSTALL) --no-deps --target $@.part verl==0.9.1 'transformers<5.11' 'tokenizers<0.23' 'huggingface-hub<2' \
+		'tensordict<=0.10' 'pyvers<0.2' hydra-core 'omegaconf<2.4' 'antlr4-python3-runtime==4.9.*' codetiming peft \
+		'kernels<0.13' torchdata TransferQueue pyzmq msgspec prometheus-client cachetools
 	mv $@.part $@
 
 # A venv of its own, with only what its server and client import: no gradio and no hub.

@@ -13,10 +13,12 @@ from actors.checking import Finding, check_environment
 from actors.cluster import Workers
 from actors.engine.budgets import Budget
 from actors.engine.config import RunOptions
+from actors.engine.feed.feed import Feed, Group
 from actors.engine.limits import Limits
 from actors.engine.run import EpisodeStream
 from actors.engine.runtime import Runtime, run_episodes, run_episodes_sync
 from actors.envs.loading import load_environment
+from actors.envs.mixing import mix
 from actors.envs.remote.errors import GitHubRateLimited, GitHubUnavailable
 from actors.envs.remote.github import GitHub
 from actors.envs.simulated_user import with_simulated_user
@@ -27,6 +29,8 @@ from actors.isolation import isolated_env, isolated_scorer
 from actors.models.chat_model import ChatModel
 from actors.models.custom import record_call
 from actors.models.local import LocalModel
+from actors.models.tokens.model import TokenModel
+from actors.models.tokens.samplers import Sampled
 from actors.policies.batching import batched
 from actors.policies.chat import ChatPolicy
 from actors.policies.fallback import with_fallback
@@ -35,6 +39,7 @@ from actors.policies.scripted import ScriptedPolicy
 from actors.runs.prices import Price
 from actors.runs.reading import RunResult, open_run
 from actors.runs.summary import Summary
+from actors.runs.token_rows import TokenRow
 from actors.sandboxes.base import Sandbox
 from actors.sandboxes.opening import current_sandbox, open_sandbox
 from actors.scorers.answers import final_answer
@@ -44,9 +49,12 @@ from actors.scorers.matchers import Matcher
 from actors.scorers.rubric import Rubric
 from actors.service import create_service
 from actors.training.export import export_run, export_targets
-from actors.training.grpo import GRPORollouts
 from actors.training.loading import load_export
 from actors.training.report import ExportReport
+from actors.training.tokens import token_rows
+from actors.training.trainers.async_grpo import AsyncGRPORollouts
+from actors.training.trainers.grpo import GRPORollouts
+from actors.training.trainers.verl import VerlRollouts
 from protocol import __version__
 from protocol.chat import Message, ModelCall, Reply, Usage
 from protocol.context import model_role
@@ -70,6 +78,7 @@ __all__ = [
     "ActorsError",
     "Agent",
     "AgentContext",
+    "AsyncGRPORollouts",
     "Breakdown",
     "Budget",
     "ChatModel",
@@ -88,11 +97,13 @@ __all__ = [
     "EpisodeStream",
     "ExportReport",
     "FatalError",
+    "Feed",
     "Finding",
     "GRPORollouts",
     "GitHub",
     "GitHubRateLimited",
     "GitHubUnavailable",
+    "Group",
     "InvalidAction",
     "Judge",
     "Limits",
@@ -113,6 +124,7 @@ __all__ = [
     "RunResult",
     "RunStopped",
     "Runtime",
+    "Sampled",
     "Sandbox",
     "SandboxError",
     "SandboxOptions",
@@ -125,9 +137,12 @@ __all__ = [
     "SuiteResult",
     "Summary",
     "Task",
+    "TokenModel",
+    "TokenRow",
     "Tool",
     "Turn",
     "Usage",
+    "VerlRollouts",
     "Workers",
     "__version__",
     "batched",
@@ -146,6 +161,7 @@ __all__ = [
     "isolated_scorer",
     "load_environment",
     "load_export",
+    "mix",
     "model_role",
     "open_run",
     "open_sandbox",
@@ -156,6 +172,7 @@ __all__ = [
     "run_episodes_sync",
     "run_suite",
     "sandbox_tools",
+    "token_rows",
     "tool_environment",
     "with_fallback",
     "with_simulated_user",

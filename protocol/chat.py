@@ -5,7 +5,8 @@ to build, and have no slots, which orjson is twice as slow to write.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, Literal, TypeGuard
@@ -24,6 +25,9 @@ PROVIDER_FIELDS = "provider_fields"
 """The key, in an assistant's message, of what else its provider sent. It goes back to that provider alone."""
 PRIVATE_FIELDS = (PROVIDER_FIELDS, "thinking_blocks")
 """The second is where the first release kept Claude's thinking."""
+
+VersionMark = tuple[int, str]
+"""The position of a sampled token, and the version of the weights from there on."""
 
 POLICY = "policy"
 """The role of the model that is being evaluated or trained."""
@@ -176,8 +180,9 @@ class ModelCall:
     """For each sampled token, the likeliest alternatives as `[token, logprob]` pairs."""
     token_ids: list[int] | None = None
     """The ids of the sampled tokens, if the server gave them."""
-    prompt_token_ids: list[int] | None = None
-    """The prompt's ids, less `prompt_prefix`. `Episode.token_sequences` gives them whole."""
+    prompt_token_ids: Sequence[int] | None = None
+    """The prompt's ids, less `prompt_prefix`. `Episode.token_sequences` gives them whole. They are a list,
+    except in a `TokenModel`'s reply, where they are an `array`."""
     prompt_prefix: int = 0
     """How many leading prompt ids are left out because an earlier call's ids begin the same way."""
     version: str | None = None
@@ -194,6 +199,12 @@ class ModelCall:
     """How many calls with ids lie between this one and the one that `prompt_prefix` refers to."""
     role: str | None = None
     """Whose call it is: `policy`, `user`, `judge`, `environment`, or a word of your own from `model_role`."""
+    versions: list[VersionMark] | None = None
+    """Where the sampler named its weights: each version, after the position in `token_ids` where it began."""
+    feed_version: int | None = None
+    """In a feed, the trainer's version when the first request was sent."""
+    temperature: float | None = None
+    """The one that a `TokenModel` or a `LocalModel` sampled at."""
 
     @property
     def known_role(self) -> str:
@@ -216,6 +227,7 @@ class ModelCall:
             prompt_token_ids=None,
             prompt_prefix=0,
             prompt_skips=0,
+            versions=None,
         )
 
 
@@ -229,40 +241,54 @@ class TokenChain:
 
     def __init__(self) -> None:
         self._calls = 0
-        self._sequences: dict[int, list[int]] = {}
+        self._sequences: dict[int, Sequence[int]] = {}
         """A call's prompt and sampled ids, by its number."""
 
     def shortened(self, call: ModelCall) -> ModelCall:
         """`call` without the prompt ids that it shares with an earlier call."""
-        if (prompt := call.prompt_token_ids) is None:
+        if call.prompt_token_ids is None:
             return call
+        prompt = joined_ids(call.prompt_token_ids)
         shared, base = max(
             ((_shared_length(ids, prompt), number) for number, ids in self._sequences.items()), default=(0, 0)
         )
         call = replace(
-            call, prompt_prefix=shared, prompt_skips=self._calls - base, prompt_token_ids=prompt[shared:]
+            call,
+            prompt_prefix=shared,
+            prompt_skips=self._calls - base,
+            prompt_token_ids=list(prompt[shared:]),
         )
         self._remember(call, prompt)
         return call
 
-    def whole_prompt(self, call: ModelCall) -> list[int]:
+    def whole_prompt(self, call: ModelCall) -> Sequence[int]:
         """The reverse of `shortened`, for the same calls in the same order."""
         earlier = self._sequences.get(self._calls - call.prompt_skips, [])
-        prompt = earlier[: call.prompt_prefix] + (call.prompt_token_ids or [])
+        prompt = joined_ids(earlier[: call.prompt_prefix], call.prompt_token_ids or ())
         self._remember(call, prompt)
         return prompt
 
-    def _remember(self, call: ModelCall, prompt: list[int]) -> None:
+    def _remember(self, call: ModelCall, prompt: Sequence[int]) -> None:
         sequences, base = self._sequences, self._calls - call.prompt_skips
         if base in sequences and 2 * call.prompt_prefix >= len(sequences[base]):  # It continues that one.
             del sequences[base]
         elif len(sequences) == _REMEMBERED_CONVERSATIONS:
             del sequences[min(sequences, key=lambda number: len(sequences[number]))]
         self._calls += 1
-        sequences[self._calls] = prompt + (call.token_ids or [])
+        sequences[self._calls] = joined_ids(prompt, call.token_ids or ())
 
 
-def _shared_length(one: list[int], other: list[int]) -> int:
+def joined_ids(first: Sequence[int], second: Sequence[int] = ()) -> Sequence[int]:
+    """An array, which is a ninth of a list's size and far quicker to copy, if the ids fit in one."""
+    try:
+        ids = array("i", first)
+        ids.extend(second)
+    except (OverflowError, TypeError):
+        return [*first, *second]
+    return ids
+
+
+def _shared_length(one: Sequence[int], other: Sequence[int]) -> int:
     """Bisects, because comparing slices is many times faster than a loop over ids."""
     low, high = 0, min(len(one), len(other))
     middle = high

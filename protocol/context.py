@@ -117,8 +117,8 @@ class EpisodeContext:
     """Remarks for the episode's record."""
     state: object = None
     """Anything that the environment needs to keep alive until the episode has been scored."""
-    endpoints: dict[object, Any] = field(default_factory=dict)
-    """For each model with several endpoints, the one that has this episode's prompt in its cache."""
+    model_state: dict[object, Any] = field(default_factory=dict)
+    """What models keep for this episode, such as its token ids, or the endpoint that has its cache."""
     shares_calls: bool = False
     """Whether the policy's calls here may be for other episodes too, as those of a batch are."""
     after_play: list[Callable[[], Awaitable[object]]] = field(default_factory=list)
@@ -180,6 +180,10 @@ class EpisodeContext:
         """The call has ended: with `reply`, or else by an error or a cancellation."""
         call.stage = self.stage
         self.calls.append(call)
+
+    def weights_version(self) -> int | None:
+        """In a feed, the trainer's version now."""
+        return None
 
     def begin_wait(self, waiter: int, trouble: "Trouble") -> bool:
         """`waiter` is held up by something that is not the policy's doing, so the episode's clocks stop.

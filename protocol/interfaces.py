@@ -398,6 +398,8 @@ class Environment:
     """What to pass to `load_environment` to load it again, from any working directory."""
     sandbox: SandboxSpec | Callable[[Task], SandboxSpec] | None = None
     """The sandbox that each episode gets, or a quick function that gives a task's. See `current_sandbox`."""
+    parts: Mapping[str, "Environment"] = field(default_factory=dict)
+    """For one that `mix` made, its environments by name."""
 
     @classmethod
     def of(cls, env: "Environment | EnvFactory") -> "Environment":

@@ -204,6 +204,10 @@ class Episode:
 
     def token_sequences(self) -> Iterator[tuple[list[int], ModelCall]]:
         """Yields the whole prompt's token ids and the call, for each call of its own play that has ids."""
+        return ((list(prompt), call) for prompt, call in self.prompts_and_calls())
+
+    def prompts_and_calls(self) -> Iterator[tuple[Sequence[int], ModelCall]]:
+        """Internal: `token_sequences` with each prompt as an array."""
         chain = TokenChain()
         in_steps = (call for step in self.steps if not step.inherited for call in step.calls)
         for call in (*in_steps, *calls_in_trace(self.calls, self.trace)):

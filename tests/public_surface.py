@@ -12,7 +12,7 @@ import actors
 from actors.analysis import suite_table
 from actors.cli import COMMANDS, make_app
 from actors.engine.config import RunConfig, RunOptions
-from actors.runs import estimates, pace, summary
+from actors.runs import estimates, feeds, pace, summary, token_rows
 from protocol import chat, records, traces
 
 PIN = Path(__file__).with_suffix(".txt")
@@ -28,6 +28,7 @@ REACHABLE = (
         records.Lineage,
     ),
     suite_table.SuiteRow,
+    *(feeds.VersionStats, token_rows.VersionSpan),
     *(traces.Trace, traces.Exchange, traces.Conversation, traces.ProgramRun),
     *(estimates.Estimate, pace.Bottleneck, pace.Meter, pace.Pace, summary.Spend, summary.StageFailures),
 )
@@ -45,6 +46,7 @@ ONLY_READ = {
     actors.Reply,
 }
 ONLY_READ |= {actors.Episode, actors.StepRecord, actors.Comparison, actors.Replay, actors.ExportReport}
+ONLY_READ |= {actors.Feed, actors.Group, actors.TokenRow}
 ONLY_READ |= {*REACHABLE} - {actors.Usage}
 # Types for annotations, which nobody calls.
 ONLY_READ |= {actors.Env, actors.Model, actors.RunOptions}
@@ -54,7 +56,15 @@ INTERNAL = {"add", "check_task", "ignores_tools", "make_executor", "needs_seed",
 INTERNAL |= {"leave_out", "warn", "with_params", "without_tokens"}
 INTERNAL |= {"how_it_ended", "finish_run", "is_policys", "new_positions", "prepare_run", "with_model"}
 INTERNAL |= {"body", "positions", "adapt_sandbox", "prepare_for", "sandbox_specs", "has_image", "sizes"}
-INTERNAL |= {"is_taken_over", "known_role", "user_code"}
+INTERNAL |= {
+    "is_taken_over",
+    "known_role",
+    "user_code",
+    "gather",
+    "generate_row",
+    "load_tokenizer",
+    "prompts_and_calls",
+}
 INTERNAL |= {"attach", "mark_closed", "require_unbroken", "run_command", "run_python", "shares_loopback"}
 
 

@@ -19,7 +19,7 @@ SECTIONS = {
     "Running episodes": "run_episodes run_episodes_sync RunOptions Runtime EpisodeStream Limits Budget Price "
     "Workers",
     "Environments": "Task Env Step Prompt Environment load_environment tool_environment Tool isolated_env "
-    "with_simulated_user check_environment Finding GitHub",
+    "mix with_simulated_user check_environment Finding GitHub",
     "Policies": "Policy Turn Decision ChatPolicy Agent AgentContext ScriptedPolicy with_fallback "
     "guarded batched",
     "Models": "ChatModel LocalModel Model model_role record_call image_part Message Reply ToolCall",
@@ -31,7 +31,9 @@ SECTIONS = {
     "Conversation Exchange ProgramRun",
     "Analysis": "compare_runs Comparison break_down Breakdown rescore_run replay_run Replay fork_episode",
     "Suites": "run_suite SuiteResult SuiteRow",
-    "Training": "export_run export_targets load_export ExportReport GRPORollouts",
+    "Training": "export_run export_targets load_export ExportReport",
+    "Reinforcement learning": "TokenModel Sampled Feed Group VersionStats TokenRow VersionSpan token_rows "
+    "GRPORollouts AsyncGRPORollouts VerlRollouts",
     "Serving": "create_service",
     "Errors": "ActorsError ConfigError ContractError InvalidAction ModelError ContextOverflow FatalError "
     "SandboxError RunStopped GitHubUnavailable GitHubRateLimited",
@@ -42,6 +44,8 @@ NOT_EXPORTED = {
     "protocol.records": "Failure Lineage",
     "protocol.traces": "Conversation Exchange ProgramRun Trace",
     "actors.runs.estimates": "Estimate",
+    "actors.runs.feeds": "VersionStats",
+    "actors.runs.token_rows": "VersionSpan",
     "actors.runs.pace": "Bottleneck Meter Pace",
     "actors.runs.summary": "Spend StageFailures",
 }
@@ -87,9 +91,15 @@ def public_members(kind: griffe.Object) -> list[griffe.Object]:
     is_options = kind.name == "RunOptions"
     return [
         member
-        for name, member in kind.members.items()
+        for name, member in _members(kind).items()
         if isinstance(member, griffe.Object) and (is_options or f"{kind.name}.{name}" in names)
     ]
+
+
+def _members(kind: griffe.Object) -> dict[str, griffe.Object | griffe.Alias]:
+    """With those of a base class that is not public itself."""
+    bases = [base for base in getattr(kind, "resolved_bases", ()) if base.name == "Rollouts"]
+    return {name: member for each in (*bases, kind) for name, member in each.members.items()}
 
 
 def gaps(objects: dict[str, griffe.Object]) -> Iterator[str]:
@@ -159,12 +169,12 @@ def _items(found: griffe.Object, kind: str) -> list[griffe.DocstringParameter]:
 
 
 def _arguments(found: griffe.Object) -> list[griffe.Parameter]:
-    """A dataclass has none here, as its attributes describe them, and users make no `EpisodeStream`."""
-    function = found.members.get("__init__") if found.is_class else found
+    """A dataclass has none here, as its attributes describe them, and users make no stream or feed."""
+    function = _members(found).get("__init__") if found.is_class else found
     if (
         not isinstance(function, griffe.Function)
         or "dataclass" in found.labels
-        or found.name == "EpisodeStream"
+        or found.name in ("EpisodeStream", "Feed")
     ):
         return []
     return [parameter for parameter in function.parameters if parameter.name not in ("self", "cls", "_")]

@@ -19,6 +19,7 @@ from actors.agents.stored import StoredReplies
 from actors.models.caching import history_grows
 from actors.models.chat_model import ChatModel, relay, relay_untranslated, secrets_of, served_name, speaks
 from actors.models.replies import parse_body
+from actors.models.tokens.model import TokenModel
 from actors.policies.chat import TOOLS_UNSEEN, MayIgnoreTools
 from protocol.chat import POLICY, Message, Reply, images_in, without_provider_fields
 from protocol.context import Caller, EpisodeContext, Exchanged, current_caller
@@ -229,7 +230,9 @@ class Session:
             )
         if isinstance(model, ChatModel):
             return await relay(model, messages, request.params)
-        params = {name: value for name, value in request.params.items() if settings.get(name) is None}
+        replaced = {name for name, value in settings.items() if value is not None}
+        replaced |= {"max_completion_tokens"} if "max_tokens" in replaced else set()
+        params = {name: value for name, value in request.params.items() if name not in replaced}
         if getattr(model, "needs_seed", False) and "seed" not in settings:
             self._asked[digest] += 1  # Not drawn in turn, as parallel calls come in any order.
             drawn = hashlib.blake2b(b"%d %d %d" % (self._seed, digest, self._asked[digest]), digest_size=3)
@@ -320,4 +323,5 @@ def name_of(model: Model) -> str:
 
 
 def provider_keys(models: Mapping[str, Model]) -> set[str]:
-    return {key for model in models.values() if isinstance(model, ChatModel) for key in secrets_of(model)}
+    sources = (model.source if isinstance(model, TokenModel) else model for model in models.values())
+    return {key for model in sources if isinstance(model, ChatModel) for key in secrets_of(model)}

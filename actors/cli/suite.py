@@ -19,6 +19,7 @@ from actors.cli.terminal import ExitCode, echo
 from actors.engine.runtime import block_on
 from actors.hooks.threads import run_in_thread
 from actors.models.chat_model import ChatModel, share_limits
+from actors.models.tokens.model import TokenModel
 from actors.runs.summary import plural
 from protocol.errors import ActorsError, ConfigError
 from protocol.interfaces import Environment, Model
@@ -126,8 +127,8 @@ class _SharingOptions(ModelOptions):
         plain = ModelOptions(**{each.name: getattr(self, each.name) for each in fields(self)})
         if (key := repr(plain)) not in self.shared.models:
             model = self.shared.models[key] = plain.make_model()
-            if isinstance(model, ChatModel):
-                share_limits(model, self.shared.limiters)
+            if isinstance(source := model.source if isinstance(model, TokenModel) else model, ChatModel):
+                share_limits(source, self.shared.limiters)
         return self.shared.models[key]
 
 

@@ -307,6 +307,12 @@ class WorkerExecutor:
 
 def _for_workers(config: RunConfig) -> RunConfig:
     """Without the tasks and all else that only the driver uses, which need not be picklable."""
-    own = config.env
-    env = Environment(factory=own.factory, prompt=own.prompt, replayable=own.replayable, sandbox=own.sandbox)
-    return replace(config, tasks=(), env=env, workers=None, on_step=forward_step if config.on_step else None)
+    on_step = forward_step if config.on_step else None
+    return replace(config, tasks=(), env=_for_play(config.env), workers=None, on_step=on_step)
+
+
+def _for_play(env: Environment) -> Environment:
+    parts = {name: _for_play(part) for name, part in env.parts.items()}
+    return Environment(
+        factory=env.factory, prompt=env.prompt, replayable=env.replayable, sandbox=env.sandbox, parts=parts
+    )

@@ -4,12 +4,14 @@ from collections import deque
 from collections.abc import AsyncIterable, Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
 
 import anyio.lowlevel
 from anyio.abc import TaskGroup
 
 from actors.engine.context import RunContext
+from actors.engine.feed.epochs import Epochs
 from actors.engine.group import Executor, SampleSpec
 from actors.engine.recorder import RecorderActor
 from actors.engine.tasks import IndexedTask, draw_tasks
@@ -33,19 +35,24 @@ class Admission:
 
     def __init__(self, run: RunContext, recorder: RecorderActor) -> None:
         config = self._config = run.config
-        self.task_count = config.max_tasks
+        self.task_count = None if config.feed else config.max_tasks
         """How many tasks the run will draw at most, if that is known."""
-        if isinstance(config.tasks, Sequence):
+        if isinstance(config.tasks, Sequence) and not config.feed:
             self.task_count = min(len(config.tasks), config.max_tasks or len(config.tasks))
         self._recorder = recorder
         self._slots, self._slot_meter = run.runtime.episode_slots, run.meters["episodes"]
         self._task_meter, self._outages = run.meters["tasks"], run.outages
-        self._tasks = draw_tasks(config.tasks, config.max_tasks, config.seed)
+        self._tasks = (
+            config.feed.draw() if config.feed else draw_tasks(config.tasks, config.max_tasks, config.seed)
+        )
         self._drawn_early: deque[IndexedTask] = deque()
 
     async def validate_tasks(self) -> None:
         """Validates the tasks before the run starts, where possible. Others are validated when drawn."""
         config, earlier = self._config, self._recorder.earlier
+        if config.feed is not None:
+            await config.feed.load(Epochs(config))
+            return
         if isinstance(config.tasks, list | tuple):
             async with aclosing(draw_tasks(config.tasks, config.max_tasks, config.seed)) as tasks:
                 async for task in tasks:
@@ -74,7 +81,10 @@ class Admission:
                 except BaseException:  # The slots belong to the runtime, and outlive this run.
                     self._slots.release(self._slot_meter, len(numbers))
                     raise
-                groups.start_soon(executor.play, task, samples, name=task.recorded.id)
+                play = partial(executor.play, task, samples)
+                if self._config.feed is not None:
+                    play = partial(self._config.feed.play, task.index, play)
+                groups.start_soon(play, name=task.recorded.id)
 
     async def aclose(self) -> None:
         await self._tasks.aclose()
@@ -94,7 +104,8 @@ class Admission:
         return task
 
     def _samples_left(self, task: IndexedTask) -> list[int]:
-        wanted = range(self._config.samples) if task.origins is None else task.origins
+        first = task.first_sample
+        wanted = range(first, first + self._config.samples) if task.origins is None else task.origins
         return [number for number in wanted if not self._recorder.earlier.is_done(task.recorded.id, number)]
 
     async def _reserve(self, count: int) -> None:

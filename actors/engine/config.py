@@ -30,6 +30,7 @@ from protocol.records import LiveStep
 from protocol.sandboxes import SandboxOptions, SandboxSpec
 
 if TYPE_CHECKING:
+    from actors.engine.feed.state import FeedState
     from actors.engine.group import ExecutorSpec
 
 PATIENCE = 900.0
@@ -115,6 +116,7 @@ class RunConfig:
     reuse: Path | None = None
     retry_failed: bool = False
     journal: bool = True
+    feed: "FeedState | None" = None
 
     @classmethod
     def build(
@@ -200,9 +202,14 @@ class RunConfig:
     def policy_is_oracle(self) -> bool:
         return is_oracle(self.policy)
 
+    @property
+    def envs(self) -> list[Environment]:
+        """The parts of a mix, or else the one environment."""
+        return [*self.env.parts.values()] or [self.env]
+
     @cached_property
     def env_has_limited_capacity(self) -> bool:
-        return isinstance(self.env.factory, HasLimitedCapacity)
+        return any(isinstance(env.factory, HasLimitedCapacity) for env in self.envs)
 
     @cached_property
     def sandbox_players(self) -> list[PlaysInSandbox]:
@@ -210,8 +217,11 @@ class RunConfig:
 
     @cached_property
     def has_sandboxes(self) -> bool:
-        """Whether each episode is played in one."""
-        return self.env.sandbox is not None or self.with_policys_needs(None) is not None
+        """Whether any episode is played in one."""
+        return any(map(self.needs_sandbox, self.envs))
+
+    def needs_sandbox(self, env: Environment) -> bool:
+        return env.sandbox is not None or self.with_policys_needs(None) is not None
 
     def with_policys_needs(self, spec: SandboxSpec | None) -> SandboxSpec | None:
         for policy in self.sandbox_players:
@@ -220,9 +230,10 @@ class RunConfig:
 
     def known_play_sandboxes(self) -> list[SandboxSpec]:
         """Those that episodes will be played in, as far as that is known without the tasks."""
-        if callable(own := self.env.sandbox):
-            return sandbox_specs([self.env.factory])
-        return [own or SandboxSpec()] if self.has_sandboxes else []
+        specs = []
+        for env in filter(self.needs_sandbox, self.envs):
+            specs += sandbox_specs([env.factory]) if callable(env.sandbox) else [env.sandbox or SandboxSpec()]
+        return specs
 
     @property
     def has_scorer(self) -> bool:
@@ -255,6 +266,8 @@ class RunConfig:
             own |= _recordable(sandbox=allowed)
         if user := user_settings(self.env.factory):
             own |= _recordable(user=user)
+        if self.feed is not None:
+            own |= {"feed": True}
         return own | _recordable(**self.tasks.settings) if isinstance(self.tasks, DerivedTasks) else own
 
     def leg_options(self) -> dict[str, Any]:

@@ -23,7 +23,8 @@ from protocol.errors import ContractError, FatalError, InvalidAction, ModelError
 from protocol.interfaces import EnvFactory
 from protocol.logs import log
 from protocol.messages import Decide
-from protocol.records import DRY_RUN, Episode
+from protocol.mixes import part_name, part_of
+from protocol.records import DRY_RUN, Episode, Task
 from protocol.sandboxes import SandboxSpec
 
 _SHORTEST_SLEEP = 0.01
@@ -43,11 +44,13 @@ class EnvironmentActor:
         self._origin = task.origins[sample] if task.origins else None
         self._builder = EpisodeBuilder(run, task, sample, context)
         self._sandbox_seconds: float | None = None
+        parts = run.config.env.parts
+        self._env = parts.get(part_name(task.recorded.id), run.config.env) if parts else run.config.env
 
     async def play(self) -> None:
         """Plays the episode to its end, starting again after an error if the run allows retries."""
         config, context, builder = self._run.config, self._context, self._builder
-        context.may_replay, shortages = config.env.replayable, 0
+        context.may_replay, shortages = self._env.replayable, 0
         while error := await self._try_once():
             if (shortage := as_shortage(error)) and context.patience and self._can_start_again_for_free():
                 # The environment is closed by now, so the wait holds nothing that other episodes need.
@@ -65,6 +68,11 @@ class EnvironmentActor:
     def episode(self) -> Episode:
         return self._builder.build(self._origin.lineage if self._origin else None)
 
+    def _own(self, task: Task) -> Task:
+        """`task` as its environment knows it, which in a mix is under a shorter id."""
+        parts = self._run.config.env.parts
+        return part_of(parts, task)[1] if parts else task
+
     def _can_start_again_for_free(self) -> bool:
         """Whether that would repeat no side effect and no model call."""
         context = self._context
@@ -79,11 +87,14 @@ class EnvironmentActor:
         # Before the environment is opened, so that these waits use none of the episode's time.
         try:
             async with AsyncExitStack() as held:
-                for name in self._run.play_limits:
+                has_sandbox = self._run.config.needs_sandbox(self._env)
+                for name in (
+                    each for each in self._run.play_limits if has_sandbox or each != "open_sandboxes"
+                ):
                     await held.enter_async_context(
                         self._run.runtime.play_slots[name].holding(self._run.meters[name])
                     )
-                if self._run.config.has_sandboxes:
+                if has_sandbox:
                     await held.enter_async_context(self._sandbox())
                 return await self._with_env_capacity()
         except Exception as error:
@@ -97,8 +108,8 @@ class EnvironmentActor:
 
         config, context = self._run.config, self._context
         context.stage = "sandbox"
-        wanted = config.env.sandbox
-        spec = wanted(self._task.task_to_play()) if callable(wanted) else wanted
+        wanted = self._env.sandbox
+        spec = wanted(self._own(self._task.task_to_play())) if callable(wanted) else wanted
         if wanted is not None and not isinstance(spec, SandboxSpec):
             raise ContractError(f"an environment's sandbox must give a SandboxSpec, not {spec!r:.80}")
         async with open_sandbox(config.with_policys_needs(spec)) as sandbox:
@@ -111,10 +122,9 @@ class EnvironmentActor:
                 context.sandbox = None
 
     async def _with_env_capacity(self) -> Exception | None:
-        factory, meter = self._run.config.env.factory, self._run.meters["env"]
-        if not self._run.config.env_has_limited_capacity:
+        factory, meter = self._env.factory, self._run.meters["env"]
+        if not (self._run.config.env_has_limited_capacity and isinstance(factory, HasLimitedCapacity)):
             return await self._open_play_and_close(factory)
-        assert isinstance(factory, HasLimitedCapacity)
         async with AsyncExitStack() as capacity:
             self._context.stage = "env"
             meter.queued += 1
@@ -146,7 +156,7 @@ class EnvironmentActor:
         time_budget = None if seconds is None else _TimeBudget(context.start_play_clock(), seconds)
 
         task = self._task.task_to_play()
-        builder.begin(task, await call_env(opening, env.open, factory, task))
+        builder.begin(task, self._env.prompt, await call_env(opening, env.open, factory, self._own(task)))
         policys_error: Exception | None = None
         with (
             anyio.CancelScope() as playing,

@@ -10,7 +10,7 @@ from actors.engine.tasks import IndexedTask, derive_seed
 from actors.hooks.copies import copy_step, copy_task
 from actors.hooks.validation import as_step_record, recordable
 from protocol.chat import TokenChain
-from protocol.interfaces import Decision, PolicyState, Score, Turn
+from protocol.interfaces import Decision, PolicyState, Prompt, Score, Turn
 from protocol.json_data import copy_json, safe_text
 from protocol.records import Episode, Failure, Lineage, LiveStep, StepRecord, Task, calls_in_trace, stop_for
 
@@ -35,15 +35,13 @@ class EpisodeBuilder:
         self._most_steps = 0
         self._started = time.time()
 
-    def begin(self, task: Task, observation: Any) -> None:
+    def begin(self, task: Task, prompt: Prompt | None, observation: Any) -> None:
         """Starts a try, with the observation that `reset` returned."""
         config = self._run.config
         self.initial, self._observation = recordable(observation, "the observation"), observation
         seed = derive_seed(config.seed, task.id, self._sample)
         target = task.target if config.policy_is_oracle else None
-        self._state = PolicyState(
-            task.id, self._sample, seed, config.env.prompt, copy_json(self.initial), target
-        )
+        self._state = PolicyState(task.id, self._sample, seed, prompt, copy_json(self.initial), target)
         self._invalid_in_a_row, self._token_chain = 0, TokenChain()
         self._report(None)
 

@@ -74,7 +74,8 @@ class Group:
         if sample.played is not None and sample.played.is_taken_over:
             self._on_finished(sample.played)
             return
-        context = RunEpisodeContext(run, episode_name(self._task.recorded.id, sample.number), journal)
+        name = episode_name(self._task.recorded.id, sample.number)
+        context = RunEpisodeContext(run, name, self._task.index, journal)
         current_episode.set(context)
         actor = EnvironmentActor(run, self._task, sample.number, context)
         played = sample.played

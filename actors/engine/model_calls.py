@@ -11,6 +11,7 @@ import anyio
 from actors.engine.agent_slots import AgentSlots
 from actors.engine.budgets import BudgetUsage
 from actors.engine.context import RunContext
+from actors.engine.feed.state import FeedState
 from actors.engine.outages import PausableClock
 from actors.engine.trace_builder import TraceBuilder
 from actors.hooks.copies import copy_call
@@ -48,6 +49,7 @@ class _OpenCall:
     was_sent: bool = False
     sent_at: tuple[float, ...] = ()
     """By each of the episode's clocks."""
+    feed_version: int | None = None
 
 
 class RunEpisodeContext(EpisodeContext):
@@ -57,7 +59,7 @@ class RunEpisodeContext(EpisodeContext):
     once. That is what keeps the totals right across retries and resumes.
     """
 
-    def __init__(self, run: RunContext, name: str, journal: EpisodeJournal | None) -> None:
+    def __init__(self, run: RunContext, name: str, task_index: int, journal: EpisodeJournal | None) -> None:
         super().__init__(run.id, name, run.runtime.resources, run.config.patience)
         self.journal = journal
         self.turn = 0
@@ -74,7 +76,7 @@ class RunEpisodeContext(EpisodeContext):
         self.trace: TraceBuilder | None = None
         self._agent_slots: AgentSlots | None = None
         self._own_deadlines = 0
-        self._run = run
+        self._run, self._task_index = run, task_index
         self._open: dict[int, _OpenCall] = {}
         self._asked: dict[int, int] = {}
         self._waits: dict[int, Trouble] = {}
@@ -107,18 +109,25 @@ class RunEpisodeContext(EpisodeContext):
         return None
 
     async def may_send(self, call_id: int) -> bool:
-        run, tries = self._run, 0
+        run, tries, feed = self._run, 0, self._run.config.feed
+        if (call := self._open.get(call_id)) is not None and call.is_in_flight:
+            return True
         if run.until_journalled is not None and self.journal is not None and self.journal.lines:
             await run.until_journalled()
         while run.disk_shortage is not None:  # A reply that could not be journalled might be paid for twice.
             await wait_for_shortage(self, run.disk_shortage, tries := tries + 1)
+        if feed is not None and feed.is_updating and call is not None and call.record.is_policys:
+            await self._wait_for_weights(feed, call_id)
         if run.budget is not None:
             self._require_episode_budget()
             if not await run.budget.begin_request():
                 return False
         if (call := self._open.get(call_id)) is None:
-            self._end_request()
+            self._end_request(None)
             return False
+        if feed is not None and call.record.is_policys:
+            feed.begin_request(self._task_index)
+            call.feed_version = call.feed_version if call.was_sent else feed.pacer.version
         call.is_in_flight = call.was_sent = True
         self._take_back_slot()
         if call_id in self._held_up and not run.outages.is_down(call.record.model):
@@ -132,7 +141,7 @@ class RunEpisodeContext(EpisodeContext):
         call.was_sent = was_sent
         if call.is_in_flight:
             call.is_in_flight = False
-            self._end_request()
+            self._end_request(call)
         self._lend_slot_if_idle()
 
     def close_call(self, call: ModelCall, reply: Reply | None) -> None:
@@ -141,6 +150,9 @@ class RunEpisodeContext(EpisodeContext):
         run, record = self._run, opened.record
         call.stage = record.stage
         call.role = call.known_role
+        if (feed := run.config.feed) is not None and record.is_policys:
+            call.feed_version = opened.feed_version
+            feed.count_tokens(self._task_index, len(call.token_ids or ()))
         set_cost(call, run.config.prices)
         if run.budget is not None:
             run.budget.charge(call, is_answered=reply is not None)
@@ -157,7 +169,10 @@ class RunEpisodeContext(EpisodeContext):
             self.end_wait(call.id)
         self._take_back_slot()
         if opened.is_in_flight:
-            self._end_request()
+            self._end_request(opened)
+
+    def weights_version(self) -> int | None:
+        return feed.pacer.version if (feed := self._run.config.feed) else None
 
     def sandbox_options(self) -> SandboxOptions:
         return self._run.config.sandbox or SandboxOptions()
@@ -266,6 +281,7 @@ class RunEpisodeContext(EpisodeContext):
     def close(self, episode: Episode) -> list[ModelCall]:
         """Ends the episode. Returns the calls that were made for it and that `episode` does not hold yet."""
         self._is_closed, self.state = True, None
+        self.model_state.clear()
         calls = self.take_extra_calls()
         if self.journal is not None and self.has_replayed:
             missing = calls_not_in(self.journal.calls(), [*episode.model_calls(), *calls])
@@ -274,7 +290,7 @@ class RunEpisodeContext(EpisodeContext):
 
     def from_thread(self) -> EpisodeContext:
         context = _ThreadContext(self.run, self.episode, self.resources, self.patience, invoke=self._invoke)
-        context.endpoints, context.aborts = self.endpoints, self._aborts
+        context.model_state, context.aborts = self.model_state, self._aborts
         return context
 
     def _invoke(self, method: str, *args: Any) -> Any:
@@ -313,9 +329,20 @@ class RunEpisodeContext(EpisodeContext):
             if self.refused_for:
                 raise EpisodeBudgetSpent(self.refused_for)
 
-    def _end_request(self) -> None:
+    async def _wait_for_weights(self, feed: FeedState, call_id: int) -> None:
+        """An update is not the policy's doing, so the episode's clocks stand still, and its slot is lent."""
+        self._set_held_up(call_id, True)
+        self._lend_slot_if_idle()
+        try:
+            await feed.until(lambda: not feed.is_updating)
+        finally:
+            self._set_held_up(call_id, call_id in self._waits)
+
+    def _end_request(self, call: _OpenCall | None) -> None:
         if self._run.budget is not None:
             self._run.budget.end_request()
+        if (feed := self._run.config.feed) is not None and call is not None and call.feed_version is not None:
+            feed.end_request()
 
     def _set_held_up(self, waiter: int, is_held_up: bool) -> None:
         (self._held_up.add if is_held_up else self._held_up.discard)(waiter)

@@ -1,5 +1,6 @@
 """The recorder actor: it receives `Record`, writes the episode, and then hands it to the run's caller."""
 
+import copy
 import itertools
 import logging
 import time
@@ -13,12 +14,14 @@ from typing import Any
 import anyio
 
 from actors.engine.channels import Mailbox, OneWayChannel
+from actors.engine.config import RunConfig
 from actors.engine.context import RunContext
 from actors.hooks.loop import despite_task_cancel
 from actors.hooks.shortages import as_shortage, shortage_backoff
 from actors.hooks.source_files import code_of
 from actors.hooks.threads import Thread, run_in_thread
 from actors.hooks.wrapper import played_part_of
+from actors.runs.feeds import FeedWriter, VersionStats
 from actors.runs.journal import EpisodeJournal, Journal
 from actors.runs.load import pause_after
 from actors.runs.pace import Pace, find_bottleneck
@@ -56,7 +59,7 @@ class RecorderActor:
         self._run, self._config, self._on_error = run, config, on_error
         self._has_failed = self._is_ending = False
         self._meter, self._caller_meter = run.meters["recorder"], run.meters["caller"]
-        self._writer = RunWriter(config.out) if config.out is not None else None
+        self._writer = _writer_for(config)
         self._journal = Journal(config.out, self._journal_failed) if config.out is not None else None
         self._thread: Thread | None = None
         self._for_caller = Mailbox[tuple[Episode, float]]()
@@ -102,7 +105,7 @@ class RecorderActor:
             )
             return
         # An oracle reads the target, and a sandbox may be made from any of the task.
-        reads_more = config.policy_is_oracle or callable(config.env.sandbox)
+        reads_more = config.policy_is_oracle or any(callable(env.sandbox) for env in config.envs)
         part = None if reads_more else played_part_of(config.env.factory)
         try:
             self.reused = reused = await run_in_thread(ReusedRun, path, config.settings(), self._leg, part)
@@ -205,6 +208,10 @@ class RecorderActor:
             queued = {name: meter.queued for name, meter in self._run.meters.items()}
             thread.post(partial(self._writer.note_load, seconds, active, queued))
 
+    def note_version(self, stats: VersionStats) -> None:
+        if isinstance(self._writer, FeedWriter) and self._thread is not None:
+            self._thread.post(partial(self._writer.note_version, copy.deepcopy(stats)))
+
     def pace(self) -> Pace:
         """The speed of this leg so far. What the totals hold from earlier legs is left out."""
         spend, earlier = self.totals.spend, self._spend_before
@@ -226,6 +233,8 @@ class RecorderActor:
     async def end_leg(self, summary: Summary, stopped_because: str | None) -> None:
         if self._writer is None or self._journal is None:
             return
+        if self._config.feed is not None:
+            self.note_version(self._config.feed.history[-1])
         if self._journal.has_failed:
             with suppress(OSError):
                 await self._write(self._journal.rewrite)
@@ -326,3 +335,11 @@ class RecorderActor:
             await self._thread.call(call, *args, to_completion=True)
             return
         raise TimeoutError(f"a write took over {seconds:g} s (Limits.recorder_timeout)")
+
+
+def _writer_for(config: RunConfig) -> RunWriter | None:
+    if config.out is None:
+        return None
+    if (feed := config.feed) is None:
+        return RunWriter(config.out)
+    return FeedWriter(config.out, feed.max_bytes, feed.start.is_to_play if feed.start else None)

@@ -22,6 +22,7 @@ from actors.engine.group import Executor, ExecutorSpec, LocalExecutor
 from actors.engine.recorder import RecorderActor
 from actors.hooks.calling import as_exception, is_cancellation
 from actors.hooks.loop import despite_task_cancel, wait_uninterrupted
+from actors.runs.feeds import VersionStats
 from actors.runs.summary import Status, Summary, plural
 from protocol.errors import ConfigError, RunStopped, explain
 from protocol.logs import log
@@ -107,6 +108,9 @@ class Run:
         finally:
             self._recorder.caller_left()
 
+    def note_version(self, stats: VersionStats) -> None:
+        self._recorder.note_version(stats)
+
     @property
     def expected_episodes(self) -> int | None:
         tasks = self._admission.task_count
@@ -136,7 +140,7 @@ class Run:
             await self._admission.validate_tasks()
             await self._executor.prepare()
             if not self.config.resume:
-                await recorder.claim_directory(run.id)
+                run.id = await recorder.claim_directory(run.id)
         if self._opening.cancelled_caught:
             raise _closed()
         await recorder.begin_leg()

@@ -4,16 +4,17 @@ import asyncio
 import gc
 import importlib.util
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from typing import Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack
 
 import anyio
 
 from actors.engine.config import RunConfig, RunOptions
 from actors.engine.context import RuntimeContext, new_meters
 from actors.engine.diagnostics import BlockedLoopDetector
+from actors.engine.feed.feed import Feed, FeedSettings
 from actors.engine.limits import Limits
 from actors.engine.run import EpisodeStream, Run
 from actors.hooks.loop import despite_task_cancel
@@ -169,14 +170,75 @@ class Runtime:
             ConfigError: A setting or a task cannot work, or the runtime is not open.
         """
         context = context_of(self)
-        run = Run(RunConfig.build(tasks, env, policy, self.limits, options), context)
+        async with self._playing(
+            Run(RunConfig.build(tasks, env, policy, self.limits, options), context)
+        ) as run:
+            yield EpisodeStream(run)
+
+    @asynccontextmanager
+    async def feed(
+        self,
+        tasks: Tasks | None = None,
+        *,
+        env: Environment | EnvFactory,
+        policy: Policy | str,
+        max_staleness: int = 4,
+        keep_equal: bool = False,
+        tolerance: float = 1e-6,
+        max_dropped: int = 1000,
+        max_bytes: int = 2**30,
+        state: Mapping[str, Any] | None = None,
+        **options: Unpack[RunOptions],
+    ) -> AsyncIterator[Feed]:
+        """Starts an endless run for an `async with` block, which gets a `Feed` of groups for a trainer.
+
+        Args:
+            tasks: `Task` objects, by default the environment's own. They are held in memory and shuffled for
+                each epoch. Those that may be endless are taken in order, unless `max_tasks` is given.
+            env: An `Environment`, such as a `mix`, or a class or function that takes a `Task`.
+            policy: A `Policy` whose model gives token ids, as a `TokenModel` does.
+            max_staleness: How many versions old a group may be when it is handed over.
+            keep_equal: Whether to hand over groups whose rewards are all equal, which teach nothing.
+            tolerance: The largest spread of rewards that counts as equal.
+            max_dropped: Stops the feed once so many groups in a row were equal or failed.
+            max_bytes: The most that `out` holds of episodes and images. The oldest are deleted.
+            state: What `Feed.state` returned at the checkpoint that the trainer restarts from.
+            **options: The fields of `RunOptions`, such as `samples`, `seed` and `out`. `resume`,
+                `retry_failed`, `reuse`, `journal`, `enough_groups` and `workers` are refused.
+
+        Raises:
+            ConfigError: A setting or a task cannot work, or the runtime is not open.
+
+        Example:
+            ```py
+            async with runtime.feed(env=env, policy=ChatPolicy(token_model), samples=8) as feed:
+                for step in range(1, 101):
+                    await train([row for group in await feed.take(32) for row in group.rows])
+                    async with feed.updating(version=step):
+                        await load_new_weights()
+            ```
+        """
+        context = context_of(self)
+        settings = FeedSettings(max_staleness, keep_equal, tolerance, max_dropped, max_bytes, state)
+        config, shared = (
+            RunConfig.build(tasks, env, policy, self.limits, options),
+            settings.new_state(options),
+        )
+        config = replace(config, feed=shared, journal=False, max_tasks=options.get("max_tasks"))
+        async with self._playing(Run(config, context)) as run:
+            feed = Feed(run, shared, settings)
+            context.task_group.start_soon(feed.gather, name="feed")
+            yield feed
+
+    @asynccontextmanager
+    async def _playing(self, run: Run) -> AsyncIterator[Run]:
         # The runtime owns the run's task, so no task group or cancel scope encloses the caller's block.
-        context.task_group.start_soon(run.main, name="run")
+        run.context.runtime.task_group.start_soon(run.main, name="run")
         self._runs.append(run)
         try:
             try:
                 await run.wait_until_open()
-                yield EpisodeStream(run)
+                yield run
             finally:
                 await run.leave()
         finally:

@@ -48,6 +48,8 @@ class IndexedTask:
     """For one of `DerivedTasks`: its samples, each with the record that it starts from."""
     reused: int | None = None
     """The key, in the run that is reused, of the task whose episodes it takes over."""
+    first_sample: int = 0
+    """In a feed, each epoch numbers a task's samples on from the last."""
 
     def task_to_play(self) -> Task:
         """A copy for one episode, so that one sample's environment cannot change another's task."""

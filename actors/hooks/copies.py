@@ -17,8 +17,10 @@ def copy_call(call: ModelCall) -> ModelCall:
     if call.usage is not None:
         copy.usage = Usage(**vars(call.usage))
     if call.tokens or call.logprobs or call.token_ids or call.prompt_token_ids or call.top_logprobs:
-        for name in ("tokens", "logprobs", "top_logprobs", "token_ids", "prompt_token_ids"):
-            setattr(copy, name, copy_json(getattr(call, name)))
+        for name in ("tokens", "logprobs", "token_ids", "prompt_token_ids", "versions"):
+            if (items := getattr(call, name)) is not None:
+                setattr(copy, name, items[:])
+        copy.top_logprobs = copy_json(call.top_logprobs)
     return copy
 
 

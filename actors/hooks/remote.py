@@ -33,6 +33,10 @@ class RemoteContext(EpisodeContext):
     def close_call(self, call: ModelCall, reply: Reply | None) -> None:
         self.invoke("close_call", call, reply)
 
+    def weights_version(self) -> int | None:
+        version: int | None = self.invoke("weights_version")
+        return version
+
     def begin_wait(self, waiter: int, trouble: Trouble) -> bool:
         return bool(self.invoke("begin_wait", waiter, trouble))
 

@@ -4,7 +4,7 @@ import copy
 import math
 import threading
 from collections.abc import Awaitable, Mapping, Sequence
-from contextlib import aclosing
+from contextlib import AbstractAsyncContextManager, aclosing, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -104,7 +104,7 @@ class ChatModel:
         rate_limits = RateLimits(max_in_flight, requests_per_minute, tokens_per_minute)
         given = {"temperature": temperature, "max_tokens": max_tokens, **(params or {})}
         self._params = {key: value for key, value in given.items() if value is not None}
-        _check_params(self._params)
+        check_params(self._params)
         _check_for_api(self._endpoints[0], self._params)
         _check_seconds("timeout", timeout)
         silence_timeout = max(_SILENCE_TIMEOUT, timeout / 2) if silence_timeout is None else silence_timeout
@@ -121,9 +121,9 @@ class ChatModel:
             stream,
             frozenset(self._params),
         )
-        self._client = self._chat_client = _LazyClient(settings)
+        self._client = self._chat_client = LazyClient(settings)
         if api is None and base_url is None and self._endpoints[0].api == "responses":
-            self._chat_client = _LazyClient(replace(settings, endpoints=resolve("chat")))
+            self._chat_client = LazyClient(replace(settings, endpoints=resolve("chat")))
         self._own_resources: RuntimeResources | None = None
         self.name = name
         shown = [endpoint.base_url for endpoint in self._endpoints]
@@ -163,7 +163,7 @@ class ChatModel:
     def _request(self, messages: Sequence[Message], params: Mapping[str, Any]) -> dict[str, Any]:
         return {"model": self._model, "messages": messages, **self._params, **params}
 
-    def _client_for(self, request: dict[str, Any]) -> "_LazyClient":
+    def _client_for(self, request: dict[str, Any]) -> "LazyClient":
         """Unless the user chose the API, what only chat completions can do goes there."""
         if self._chat_client is self._client:
             return self._client
@@ -173,16 +173,9 @@ class ChatModel:
 
     async def _send(self, request: dict[str, Any], call: ModelCall) -> Reply:
         lazy = self._client_for(request)
-        if (client := lazy.made) is None:
-            client = await run_in_thread(lazy.make)
-            if (context := reachable_episode()) is not None:  # The budget may have run out meanwhile.
-                context.call_waits(call.id, False)
-                await context.until_may_send(call.id)
-        resources = self._own_resources if (context := current_episode.get()) is None else context.resources
-        if resources is not None and resources.on_runtime_thread:
-            return await client.call(resources, request, call)
-        async with aclosing(RuntimeResources()) as resources:
-            return await client.call(resources, request, call)
+        client = lazy.made or await lazy.get(call)
+        async with connection_pool(self._own_resources) as pool:
+            return await client.call(pool, request, call)
 
     async def ignores_tools(self) -> bool:
         """Internal: see `MayIgnoreTools`. Only inside a run is the server asked."""
@@ -194,7 +187,7 @@ class ChatModel:
 
     def with_params(self, params: Mapping[str, Any]) -> Self:
         """Internal: a copy with further request fields. It shares this model's connections and limits."""
-        _check_params(params)
+        check_params(params)
         other = copy.copy(self)
         other._params, other.settings = {**self._params, **params}, {**self.settings, **params}
         return other
@@ -239,6 +232,18 @@ def _call(model: ChatModel, request: dict[str, Any]) -> Awaitable[Reply]:
     return call_model(model._model, request, partial(model._send, request), model._endpoints[0].provider)
 
 
+def connection_pool(own: RuntimeResources | None = None) -> AbstractAsyncContextManager[RuntimeResources]:
+    """The runtime's or, outside a run, the model's `own`. On any other thread it is a new one."""
+    resources = own if (context := current_episode.get()) is None else context.resources
+    return (
+        nullcontext(resources) if resources and resources.on_runtime_thread else aclosing(RuntimeResources())
+    )
+
+
+def lazy_client(model: ChatModel) -> "LazyClient":
+    return model._client
+
+
 def served_name(model: ChatModel) -> str:
     """The model's name without its preset."""
     return model._model
@@ -259,7 +264,7 @@ def share_limits(model: ChatModel, limiters: dict[Any, Any]) -> None:
     model._client.limiters = model._chat_client.limiters = limiters
 
 
-class _LazyClient:
+class LazyClient:
     """Makes a model's `Client` on first use, since that imports aiohttp and reads certificates."""
 
     def __init__(self, settings: ClientSettings) -> None:
@@ -269,7 +274,15 @@ class _LazyClient:
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _LazyClient, (self.settings,)
+        return LazyClient, (self.settings,)
+
+    async def get(self, call: ModelCall) -> "Client":
+        if (client := self.made) is None:
+            client = await run_in_thread(self.make)
+            if (context := reachable_episode()) is not None:  # The budget may have run out meanwhile.
+                context.call_waits(call.id, False)
+                await context.until_may_send(call.id)
+        return client
 
     def make(self) -> "Client":
         """Blocks. In a worker, the client gets that worker's share of the limits."""
@@ -324,7 +337,7 @@ def _check_for_api(endpoint: Endpoint, params: dict[str, Any]) -> None:
         )
 
 
-def _check_params(params: Mapping[str, Any]) -> None:
+def check_params(params: Mapping[str, Any]) -> None:
     if taken := params.keys() & {"model", "messages", "stream"}:
         raise ConfigError(f"`{min(taken)}` is the client's to set; leave it out of params (--param)")
     if params.get("n", 1) != 1:

@@ -1,31 +1,19 @@
 """All that touches torch and transformers. Everything here blocks, importing it included."""
 
 import atexit
-import inspect
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
 
-from actors.models.replies import field_of
-from actors.models.tool_calls import (
-    MARKERS,
-    REASONING_MARKERS,
-    RawCall,
-    for_chat_template,
-    one_call_each,
-    parse_reply,
-    parse_tool_calls,
-)
-from protocol.chat import Message, text_of
-from protocol.errors import ModelError, explain
+from actors.models.template import ChatTemplate
+from protocol.errors import ModelError
 from protocol.json_data import safe_text
 
 if TYPE_CHECKING:
@@ -62,38 +50,7 @@ class Checkpoint:
         self.window: int = (
             getattr(model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
         )
-        self.knows_tools = "tools" in str(self._tokenizer.chat_template)
-
-    @cached_property
-    def _hidden(self) -> set[int]:
-        """The special tokens that a reply is parsed without."""
-        kept, added = MARKERS | REASONING_MARKERS, self._tokenizer.added_tokens_decoder
-        return {number for number, token in added.items() if token.special and token.content not in kept}
-
-    def encode(self, messages: Sequence[Message], tools: Any) -> list[int]:
-        messages = [{**for_chat_template(each), "content": text_of(each.get("content"))} for each in messages]
-        templated = bool(self._tokenizer.chat_template)
-        if not templated:
-            text = (
-                "".join(f"{message['role']}: {message['content']}\n\n" for message in messages) + "assistant:"
-            )
-        else:
-            try:
-                text = self._render(messages, tools if self.knows_tools else None)
-            except Exception as error:
-                raise ModelError(f"the chat template refused the messages: {explain(error):.300}") from error
-        ids: list[int] = self._tokenizer.encode(safe_text(text), add_special_tokens=not templated)
-        return ids
-
-    def _render(self, messages: list[Message], tools: Any) -> Any:
-        options = {"tools": tools, "add_generation_prompt": True, "tokenize": False}
-        try:
-            return self._tokenizer.apply_chat_template(messages, **options)
-        except Exception:
-            # Llama 3 makes several calls in a reply, although its template refuses to show more than one.
-            if (apart := one_call_each(messages)) == messages:
-                raise
-            return self._tokenizer.apply_chat_template(apart, **options)
+        self.template = ChatTemplate(tokenizer)
 
     def generate(self, rows: "list[Row]") -> list[str]:
         """One left-padded call. Gives each row's text, and leaves its tokens in the row."""
@@ -112,44 +69,8 @@ class Checkpoint:
                 )
         for row in rows:
             row.tokens = [self._tokenizer.decode([token]) for token in row.token_ids]
-        return [self._text(row, _spoken(row), skip_special_tokens=True) for row in rows]
-
-    def parse(self, row: "Row", tools: Any) -> tuple[str, str, list[RawCall]]:
-        """A generated row's answer, reasoning and tool calls."""
-        if parsed := self._parsed_by_tokenizer(row, tools):
-            return parsed
-        text = self._text(row, [token for token in _spoken(row) if token not in self._hidden])
-        if self._tokenizer.decode(row.prompt[-8:]).rstrip().endswith("<think>"):
-            text = f"<think>{text}"  # A call in a thought that was cut off is not one to run.
-        return parse_reply(text, tools)
-
-    def _parsed_by_tokenizer(self, row: "Row", tools: Any) -> tuple[str, str, list[RawCall]] | None:
-        """None unless the checkpoint says how its replies are parsed, and this reply fits that."""
-        tokenizer = self._tokenizer
-        if not any(getattr(tokenizer, name, None) for name in ("response_template", "response_schema")):
-            return None
-        try:
-            takes = inspect.signature(tokenizer.parse_response).parameters  # They vary by release.
-            context = {"prefix": tokenizer.decode(row.prompt), "tools": tools}
-            message = tokenizer.parse_response(
-                self._text(row, row.token_ids), **{name: context[name] for name in context if name in takes}
-            )
-            functions = [(call.get("id"), call["function"]) for call in message.get("tool_calls") or ()]
-            calls = [(call_id, each["name"], field_of(each, "arguments")) for call_id, each in functions]
-        except Exception:  # The model may have written anything, and the parser's errors are of many types.
-            return None
-        text = text_of(message.get("content")).removesuffix(row.tokens[-1] if row.ended_itself else "")
-        if not calls:  # The checkpoint's rules may know only one of the forms that the model writes.
-            text, calls = parse_tool_calls(text, tools)
-        elif not row.is_finished:  # The tokenizer would pass half of a call's arguments as all of them.
-            calls[-1] = (*calls[-1][:2], "cut off at the token limit")
-        reasoning = message.get("reasoning_content") or message.get("thinking") or message.get("reasoning")
-        return text, text_of(reasoning), calls
-
-    def _text(self, row: "Row", tokens: list[int], *, skip_special_tokens: bool = False) -> str:
-        """`tokens` decoded, up to the first of the row's stop texts."""
-        text: str = self._tokenizer.decode(tokens, skip_special_tokens=skip_special_tokens)
-        return text[: min((text.index(stop) for stop in row.stop if stop in text), default=None)]
+        decode = self.template.decode
+        return [decode(row.completion().spoken, row.stop, skip_special_tokens=True) for row in rows]
 
     def _meets_stop(self, row: "Row") -> bool:
         # A token is at least a byte. One more is read because decoding may drop a leading space.
@@ -166,10 +87,6 @@ class Checkpoint:
             yield
         finally:
             self._model.generation_config = own
-
-
-def _spoken(row: "Row") -> list[int]:
-    return row.token_ids[:-1] if row.ended_itself else row.token_ids
 
 
 def _version(source: str) -> str:
@@ -204,7 +121,7 @@ class _Sampler:
                 token = chosen[index] = draw(logprobs[index], row.sampling, self._generators[index])
                 row.token_ids.append(token)
                 row.logprobs.append(float(logprobs[index, token]))
-                row.ended_itself = token in self._ends
+                row.ended_itself = token in self._ends or token in row.stop_ids
                 row.met_stop = bool(row.stop) and self._meets_stop(row)
         only = torch.tensor(chosen, device=scores.device)[:, None]
         return torch.full_like(scores, -torch.inf).scatter_(1, only, 0.0)

@@ -14,7 +14,7 @@ from anyio import Event, sleep
 from actors.hooks.shortages import wait_for_shortage
 from actors.models.client_settings import ClientSettings
 from actors.models.endpoint import LONG_KEY, Endpoint
-from actors.models.failures import RequestFailure, diagnose, error_in, requested_wait
+from actors.models.failures import RequestFailure, error_in, requested_wait
 from actors.models.health import Health
 from actors.models.limiter import EndpointLimiter
 from actors.models.litellm import LiteLLM
@@ -50,8 +50,6 @@ from protocol.logs import log
 FIRST_BACKOFF = 0.5
 LONGEST_BACKOFF = 8.0
 _NEVER_ANSWERED = "it has not answered in this run, so check that the server is running, and check --base-url"
-_CHECK_MESSAGES = [{"role": "user", "content": "Say OK."}]
-_CHECK_TOKENS = 16
 _CHECK_POLL = 0.05
 _jitter = random.Random()
 
@@ -131,6 +129,13 @@ class Client:
                 asking.set()
         return bool(self._ignores_tools)
 
+    async def ask(self, pool: RuntimeResources, path: str, body: dict[str, Any]) -> Any:
+        """Posts to a route that the server may not have, once. Returns its answer, or None."""
+        with suppress(NoResponse):
+            response = await pool.get(Transport).post(self._replicas[0].route_to(path), dumps(body))
+            return parse_body(response.body) if response.status == 200 else None
+        return None
+
     async def call(self, pool: RuntimeResources, request: dict[str, Any], call: ModelCall) -> Reply:
         """Sends `request`, with retries, and fills in `call` as it goes."""
         transport, tries = pool.get(Transport), None
@@ -200,7 +205,7 @@ class Client:
             return not health.is_down
 
         async def check(call: ModelCall) -> Reply:
-            request = {"model": model, "messages": _CHECK_MESSAGES, "max_tokens": _CHECK_TOKENS}
+            request = self._writer.tiny_request(model)
             if isinstance(outcome := await self._send(transport, request, call, goes_first=True), Reply):
                 return outcome
             if outcome.kind == "retry" and not health.has_answered_since(since):
@@ -268,7 +273,8 @@ class Client:
                 stream = ReplyStream(self._writer.dialect.new_assembler())
                 response = await transport.post(replica.route, body, stream, written.headers)
             else:
-                response = await transport.post(replica.route, body, None, written.headers)
+                route = replica.route if written.path is None else replica.route_to(written.path)
+                response = await transport.post(route, body, None, written.headers)
             self._has_connected, status = True, response.status
             outcome = self._read(replica.endpoint, response, written, call)
             if stream is not None and isinstance(outcome, Reply):
@@ -313,11 +319,7 @@ class Client:
             except Incomplete as incomplete:
                 return RequestFailure("retry", str(incomplete), broken=True)
 
-        failure = diagnose(response.status, response.headers, error, self._writer.names_in(written))
-        if failure.kind in ("drop", "drop_field", "reply_limit"):
-            failure = self._writer.learn(failure, written)
-        if self._writer.is_agents_setting(failure.setting, written.relayed):
-            failure = replace(failure, kind="fail")  # The agent may know another way to ask.
+        failure = self._writer.read_failure(response.status, response.headers, error, written)
         message = endpoint.scrub(failure.message)
         if failure.kind == "generation":  # The model's own mistake. Sampling again would inflate its score.
             problem = None if failure.detail else f"the server could not parse the model's output ({message})"

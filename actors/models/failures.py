@@ -18,7 +18,7 @@ _OVERFLOW = re.compile(
     r"|max_tokens must be at least 1\D+-\d|longer than the (model's )?context length"
     r"|context size has been exceeded|prompt is too long|exceed context limit|exceeds the context window"
     r"|maximum number of tokens allowed|exceeded max context length|exceeded model token limit"
-    r"|tokens \+ `max_new_tokens`",
+    r"|tokens \+ `max_new_tokens`|longer than the maximum allowed length|leaves no room to generate",
     re.IGNORECASE,
 )
 _UNSUPPORTED = re.compile(
@@ -138,6 +138,10 @@ class Sent:
     message_fields: Collection[str] = ()
 
 
+def is_overflow(message: str) -> bool:
+    return bool(_OVERFLOW.search(message))
+
+
 def error_in(status: int, body: Any) -> dict[str, Any] | None:
     """The error that a body holds, in whichever of its shapes. None if it claims success."""
     if isinstance(body, list) and body and field_of(body[0], "error"):  # Gemini.
@@ -182,7 +186,7 @@ def diagnose(status: int, headers: Mapping[str, str], error: dict[str, Any], sen
             "fail", f"{message} (one request is over the account's allowance; send less history)"
         )
     # Before refused parameters, because overflow messages name max_tokens. A rate limit may use like words.
-    if status != 429 and _OVERFLOW.search(words):
+    if status != 429 and is_overflow(words):
         return RequestFailure("overflow", message)
     for pattern, statuses, remedy in _RUN_WIDE_FAULTS:
         if status in statuses and re.search(pattern, words):

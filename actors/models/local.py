@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from actors.hooks.threads import run_in_thread
 from actors.models.batcher import BATCH_SIZE, BATCH_WAIT, Batcher
 from actors.models.replies import make_reply
-from actors.models.tool_calls import RawCall
+from actors.models.template import Completion, require_text, with_call_ids
 from actors.paths import expanded
-from protocol.chat import Message, ModelCall, Reply, Usage, images_in, is_text_part
+from protocol.chat import Message, ModelCall, Reply, Usage
 from protocol.context import call_model
 from protocol.errors import ConfigError, ContextOverflow, FatalModelError, ModelError, explain, missing_extra
 
@@ -51,6 +51,7 @@ class Sampling:
 
 _SAMPLING = tuple(part.name for part in fields(Sampling))
 _PARAMS = (*_SAMPLING, "seed", "stop", "logprobs")
+_WITHOUT_EFFECT = (("min_p", 0), ("repetition_penalty", 1))
 
 
 @dataclass(slots=True)
@@ -61,6 +62,7 @@ class Row:
     sampling: Sampling
     seed: int
     stop: tuple[str, ...] = ()
+    stop_ids: Sequence[int] = ()
     wanted: bool = True
     token_ids: list[int] = field(default_factory=list)
     logprobs: list[float | None] = field(default_factory=list)
@@ -73,6 +75,9 @@ class Row:
     @property
     def is_finished(self) -> bool:
         return self.ended_itself or self.met_stop
+
+    def completion(self) -> Completion:
+        return Completion(self.prompt, self.token_ids, self.ended_itself, not self.is_finished, self.stop)
 
 
 class LocalModel:
@@ -117,7 +122,7 @@ class LocalModel:
                 f"a local model has no parameter {min(unknown)!r}; it takes {', '.join(_PARAMS)}"
             )
         _sampling(self._params)
-        _stop_texts(self._params)
+        stop_texts(self._params)
         self._device = device
         self._batcher = Batcher[Row, str](self._generate, batch_size, batch_wait)
         self._checkpoint: Checkpoint | None = None
@@ -127,8 +132,24 @@ class LocalModel:
         self.settings = {"model": self.name, **self._params}
 
     @classmethod
+    def from_network(
+        cls, network: Any, tokenizer: Any, name: str = "network", **options: Any
+    ) -> "LocalModel":
+        """Wraps a network that is in memory, such as one under training, and samples from it as it changes.
+
+        Args:
+            network: A transformers causal language model. Put it in `eval` mode, or dropout applies.
+            tokenizer: Its tokenizer.
+            name: What records call it, after `hf:`.
+            **options: The constructor's keyword arguments, but for `device`.
+        """
+        from actors.models.checkpoint import Checkpoint
+
+        return cls.of_checkpoint(Checkpoint(network, tokenizer, None), name, **options)
+
+    @classmethod
     def of_checkpoint(cls, checkpoint: "Checkpoint", name: str, **options: Any) -> "LocalModel":
-        """Internal: a model for a trainer's network, which is in memory already."""
+        """Internal: the same for a checkpoint that has a version."""
         model = cls(name, **options)
         model._checkpoint = checkpoint
         return model
@@ -159,50 +180,52 @@ class LocalModel:
             ContextOverflow: The messages do not fit the model's context window.
             ModelError: A message holds an image, the checkpoint did not load, or generation failed.
         """
-        self._require_text(messages)
+        remedy = "serve a model that reads it, as vLLM or llama.cpp can, and pass --base-url"
+        require_text(messages, self.name, remedy)
         await self._loaded()  # A model that never loaded was never called, so it leaves no call on record.
         params = self._params | params
         request = {"model": self.name, "messages": messages, **params}
         return await call_model(self.name, request, partial(self._reply, messages, params))
 
-    def _require_text(self, messages: Sequence[Message]) -> None:
-        for message in messages:
-            content = message.get("content")
-            if isinstance(content, list) and not all(map(is_text_part, content)):
-                raise ModelError(
-                    f"{self.name} reads only text, and a {message.get('role')} message holds "
-                    f"{'an image' if images_in(content) else 'something else'}; "
-                    "serve a model that reads it, as vLLM or llama.cpp can, and pass --base-url"
-                )
-
     async def _reply(self, messages: Sequence[Message], params: dict[str, Any], call: ModelCall) -> Reply:
+        template = (await self._loaded()).template
+        tools = params.pop("tools", None) if template.knows_tools else None
+        prompt = await run_in_thread(template.encode, messages, tools)
+        row, text = await self.generate_row(prompt, params, call)
+        call.prompt_token_ids, call.token_ids = prompt, row.token_ids
+        call.tokens, call.logprobs = row.tokens, row.logprobs
+        call.finish_reason = "stop" if row.is_finished else "length"
+        call.usage, call.temperature = Usage(len(prompt), len(row.token_ids)), row.sampling.temperature
+        if not tools:
+            return make_reply(call, text)
+        text, reasoning, calls = await run_in_thread(template.parse, row.completion(), tools)
+        if calls and row.is_finished:
+            call.finish_reason = "tool_calls"
+        return make_reply(call, text, with_call_ids(calls, len(messages)), reasoning=reasoning)
+
+    async def generate_row(
+        self, prompt: list[int], params: Mapping[str, Any], call: ModelCall
+    ) -> tuple[Row, str]:
+        """Internal: samples from ids, and returns the filled row and its text."""
         checkpoint, sampling = await self._loaded(), _sampling(params)
-        usable = (*_PARAMS, "tools") if checkpoint.knows_tools else _PARAMS
-        call.dropped = tuple(name for name in params if name not in usable)
-        tools = params.get("tools") if checkpoint.knows_tools else None
-        prompt = await run_in_thread(checkpoint.encode, messages, tools)
+        unusable = (name for name in params if name not in (*_PARAMS, "stop_token_ids"))
+        call.dropped += tuple(name for name in unusable if (name, params[name]) not in _WITHOUT_EFFECT)
         if (room := checkpoint.window - len(prompt)) < 1:
             raise ContextOverflow(
                 f"the prompt has {len(prompt):,} tokens and {self.name} holds {checkpoint.window:,}"
             )
         sampling = replace(sampling, max_tokens=min(sampling.max_tokens, room))
-        seed = params.get("seed")
-        row = Row(prompt, sampling, secrets.randbits(31) if seed is None else seed, _stop_texts(params))
+        seed = secrets.randbits(31) if params.get("seed") is None else params["seed"]
+        row = Row(prompt, sampling, seed, stop_texts(params), params.get("stop_token_ids") or ())
+        call.version = checkpoint.version
         try:
-            text = await self._batcher.submit(row, sampling)
+            return row, await self._batcher.submit(row, sampling)
         finally:
             row.wanted = False
-        call.prompt_token_ids, call.token_ids = prompt, row.token_ids
-        call.tokens, call.logprobs = row.tokens, row.logprobs
-        call.finish_reason = "stop" if row.is_finished else "length"
-        call.usage = Usage(len(prompt), len(row.token_ids))
-        call.version = checkpoint.version
-        if not tools:
-            return make_reply(call, text)
-        text, reasoning, calls = await run_in_thread(checkpoint.parse, row, tools)
-        if calls and row.is_finished:
-            call.finish_reason = "tool_calls"
-        return make_reply(call, text, _with_ids(calls, len(messages)), reasoning=reasoning)
+
+    async def load_tokenizer(self) -> Any:
+        """Internal: the checkpoint's tokenizer."""
+        return (await self._loaded()).template.tokenizer
 
     async def _generate(self, rows: list[Row]) -> list[str]:
         checkpoint = await self._loaded()
@@ -217,7 +240,7 @@ class LocalModel:
 
     async def ignores_tools(self) -> bool:
         """Internal: see `MayIgnoreTools`. It is true if the chat template has no place for tools."""
-        return not (await self._loaded()).knows_tools
+        return not (await self._loaded()).template.knows_tools
 
     async def _loaded(self) -> "Checkpoint":
         if self._checkpoint is None and self._load_error is None:
@@ -248,20 +271,12 @@ def _sampling(params: Mapping[str, Any]) -> Sampling:
     return Sampling(**{name: params[name] for name in _SAMPLING if params.get(name) is not None})
 
 
-def _stop_texts(params: Mapping[str, Any]) -> tuple[str, ...]:
+def stop_texts(params: Mapping[str, Any]) -> tuple[str, ...]:
     given = params.get("stop")
     texts = () if given is None else given if isinstance(given, list | tuple) else [given]
     if not all(isinstance(text, str) and text for text in texts):
         raise ConfigError(f"stop must be some text, or a list of texts that are not empty, not {given!r}")
     return tuple(texts)
-
-
-def _with_ids(calls: list[RawCall], position: int) -> list[RawCall]:
-    """Mistral's templates refuse an id unless it is nine letters and digits."""
-    return [
-        (own if isinstance(own, str) and len(own) == 9 else f"c{position:05}{index:03}", name, arguments)
-        for index, (own, name, arguments) in enumerate(calls)
-    ]
 
 
 def _located(source: str) -> str:

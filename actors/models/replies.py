@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from protocol.chat import Message, ModelCall, Reply, ToolCall, text_of
+from protocol.chat import Message, ModelCall, Reply, ToolCall, VersionMark, text_of
 from protocol.errors import ContractError
 from protocol.json_data import as_text, dumps, json_object, to_json_data
 
@@ -85,6 +85,13 @@ def version_of(body: dict[str, Any]) -> str | None:
     return (
         "@".join(filter(None, (text_of(body.get("model")), text_of(body.get("system_fingerprint"))))) or None
     )
+
+
+def version_marks(fields: Any) -> list[VersionMark] | None:
+    """The versions of weights that vLLM or SGLang gives. Both say `default` until a trainer names one."""
+    spans = list_at(fields, "weight_versions") or [{"version": field_of(fields, "weight_version")}]
+    marks = [(count_at(span, "start") or 0, text_of(field_of(span, "version"))) for span in spans]
+    return [(start, name) for start, name in marks if name not in ("", "default")] or None
 
 
 def read_logprobs(entries: list[Any], call: ModelCall) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from actors.models.caching import with_cache_marks
 from actors.models.dialects import DIALECTS
 from actors.models.endpoint import Endpoint
-from actors.models.failures import RequestFailure, Sent
+from actors.models.failures import RequestFailure, Sent, diagnose
 from actors.models.provider_fields import field_names, for_provider, without_refused
 from actors.models.relaying import Relayed, kept_body
 from actors.models.thinking import may_be_claude, would_stop_thinking
@@ -41,6 +41,8 @@ class Written:
     """In the endpoint's dialect."""
     relayed: Relayed | None = None
     """The request as an agent made it, if one did."""
+    path: str | None = None
+    """Where on the server it goes, if not to the dialect's own route."""
 
     @property
     def headers(self) -> Mapping[str, str] | None:
@@ -116,7 +118,21 @@ class RequestWriter:
             reply.body = kept_body(body)
         return reply
 
-    def names_in(self, written: Written) -> Sent:
+    def read_failure(
+        self, status: int, headers: Mapping[str, str], error: dict[str, Any], written: Written
+    ) -> RequestFailure:
+        failure = diagnose(status, headers, error, self._names_in(written))
+        if failure.kind in ("drop", "drop_field", "reply_limit"):
+            failure = self._learn(failure, written)
+        if self._is_agents_setting(failure.setting, written.relayed):
+            failure = replace(failure, kind="fail")  # The agent may know another way to ask.
+        return failure
+
+    def tiny_request(self, model: str) -> dict[str, Any]:
+        """One that shows whether the server works."""
+        return {"model": model, "messages": [{"role": "user", "content": "Say OK."}], "max_tokens": 16}
+
+    def _names_in(self, written: Written) -> Sent:
         request, body = written.request, written.body
         parameters = {name: name for name in (*body, *request)}
         parameters |= {own: name for own, name in self.dialect.PARAMETER_NAMES.items() if name in request}
@@ -126,7 +142,7 @@ class RequestWriter:
             parameters["cache_control"] = "cache_control"
         return Sent(parameters, {name for message in request["messages"] for name in field_names(message)})
 
-    def learn(self, failure: RequestFailure, written: Written) -> RequestFailure:
+    def _learn(self, failure: RequestFailure, written: Written) -> RequestFailure:
         """Notes what the server refused. The failure becomes fatal if the request may not go without that."""
         name = failure.detail
         if failure.kind == "drop_field":
@@ -136,7 +152,7 @@ class RequestWriter:
             if not is_ours or not 0 < int(name) < written.body["max_tokens"]:
                 return replace(failure, kind="fatal", detail=f"lower --max-tokens to {name}")
             self._longest_reply = int(name)
-        elif name in _OF_SEVERAL_VALUES and self.is_agents_setting(name, written.relayed):
+        elif name in _OF_SEVERAL_VALUES and self._is_agents_setting(name, written.relayed):
             self._refuse(_with_value(name, written.body | written.request), self._refused_values)
         elif self._may_drop(name, written.relayed) or self._has_other_name(name):
             self._refuse(name, self._refused)
@@ -144,11 +160,11 @@ class RequestWriter:
             return replace(failure, kind="fatal", detail=_never_dropped(name), setting=name)
         return replace(failure, kind="drop")
 
-    def is_agents_setting(self, name: str, relayed: Relayed | None) -> bool:
+    def _is_agents_setting(self, name: str, relayed: Relayed | None) -> bool:
         return bool(name) and relayed is not None and name not in self._set_by_user
 
     def _may_drop(self, name: str, relayed: Relayed | None) -> bool:
-        if not self.is_agents_setting(name, relayed):
+        if not self._is_agents_setting(name, relayed):
             return name in self._dispensable
         # An agent asks for an effort whatever the model, and may not say in words what its schema says.
         return name in _DISPENSABLE or name in ("reasoning_effort", "parallel_tool_calls")
@@ -178,7 +194,7 @@ class RequestWriter:
             elif name == "logprobs":
                 request.pop("top_logprobs", None)
             elif not self._may_drop(name, relayed):
-                error = ModelError if self.is_agents_setting(name, relayed) else FatalModelError
+                error = ModelError if self._is_agents_setting(name, relayed) else FatalModelError
                 raise error(f"the {self._api} API has no form for this `{name}`; {_never_dropped(name)}")
         return dropped
 

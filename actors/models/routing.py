@@ -1,9 +1,11 @@
 """Choosing which of a model's endpoints gets a request."""
 
+import copy
 import itertools
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from actors.models.endpoint import Endpoint
 from actors.models.limiter import EndpointLimiter
@@ -31,6 +33,13 @@ class Replica:
     probe_at: float = 0.0
     last_chosen: int = 0
 
+    def route_to(self, path: str) -> Route:
+        """The route to a `path` from the server's root, which is its base URL less `/v1`."""
+        route, url = copy.copy(self.route), self.route.url
+        root = urlsplit(self.endpoint.base_url).path.removesuffix("/v1")
+        route.url = url.with_path(root + path, encoded=True).with_query(url.query)
+        return route
+
 
 class Router:
     """For two or more endpoints. An episode's endpoint is kept in its context, and ends with it."""
@@ -42,7 +51,7 @@ class Router:
 
     def choose(self, context: EpisodeContext | None, failed: Collection[Replica], now: float) -> Replica:
         """`failed` are the endpoints that have failed this call."""
-        pinned: Replica | None = context.endpoints.get(self) if context is not None else None
+        pinned: Replica | None = context.model_state.get(self) if context is not None else None
         up = []
         for replica in self._replicas if failed else self._candidates(pinned):
             if not replica.cooldown:
@@ -78,7 +87,7 @@ class Router:
             log(logging.INFO, "endpoint_up", endpoint=replica.endpoint.base_url)
         replica.failures, replica.cooldown = 0, 0.0
         if context is not None:
-            context.endpoints[self] = replica
+            context.model_state[self] = replica
 
     def failed(self, replica: Replica, cause: str, now: float) -> None:
         replica.failures += 1

@@ -35,6 +35,7 @@ TOOLS_IGNORED = (
     "pass --action-mode schema"
 )
 TOOLS_UNSEEN = "the server's chat template has no tools, so the model never saw them; serve one that has"
+_KEPT_PROMPTS = 32
 _PLAIN_TEXT = Prompt()
 _OWN_FIELDS = ("tools", "tool_choice", "response_format")
 
@@ -84,7 +85,7 @@ class ChatPolicy:
         self._mode = action_mode
         self._history = history
         self._send_seed = send_seed or getattr(model, "needs_seed", False)
-        self._game: GamePrompt | None = None
+        self._games: list[GamePrompt] = []
         given = getattr(model, "settings", {})
         self._set_by_user = {name: given[name] for name in _OWN_FIELDS if given.get(name) is not None}
         self.settings = {
@@ -124,8 +125,7 @@ class ChatPolicy:
 
     async def _play(self, turn: Turn, params: dict[str, Any]) -> Decision:
         prompt = turn.prompt or _PLAIN_TEXT
-        if (game := self._game) is None or game.prompt is not prompt:
-            game = self._game = GamePrompt(prompt)
+        game = self._game_for(prompt)
         notes = []
         if (state := turn.memory.get(self)) is None:
             state = turn.memory[self] = _State("tool" if self._mode == "auto" else self._mode)
@@ -164,7 +164,12 @@ class ChatPolicy:
         try:
             action = read_action(reply, prompt, game.schema)
         except InvalidAction as invalid:
-            if "tools" in mode_params and _ignored_tools(turn, reply):
+            # With exact tokens the model surely saw the tools, and another prompt would begin another row.
+            if (
+                "tools" in mode_params
+                and not self.settings.get("exact_tokens")
+                and _ignored_tools(turn, reply)
+            ):
                 notes.append(SWITCHED_TO_SCHEMA if self._mode == "auto" else TOOLS_IGNORED)
                 if self._mode == "auto":
                     # Only for this episode, or results would depend on which episode ran first.
@@ -174,6 +179,14 @@ class ChatPolicy:
                 notes.append("a reply was cut off before its action; raise --max-tokens")
             return Decision(invalid=str(invalid), prompt=new, reply=reply.message, notes=notes, parsed=parsed)
         return Decision(action, prompt=new, reply=reply.message, notes=notes, parsed=parsed)
+
+    def _game_for(self, prompt: Prompt) -> "GamePrompt":
+        """A mix has several prompts, so the latest few are kept."""
+        for game in self._games:
+            if game.prompt is prompt:
+                return game
+        self._games = [GamePrompt(prompt), *self._games[:_KEPT_PROMPTS]]
+        return self._games[0]
 
     async def _complete(self, messages: list[Message], params: dict[str, Any], *, may_go_on: bool) -> Reply:
         for name, chosen in self._set_by_user.items():

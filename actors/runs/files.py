@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -27,6 +28,8 @@ EPISODES = "episodes.jsonl"
 SUPERSEDED = "superseded.jsonl"
 JOURNAL = "journal.jsonl"
 LOAD = "load.jsonl"
+FEED = "feed.jsonl"
+_POSITION = re.compile(rb'\{"task_index":(\d+),"sample":(\d+),')
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -152,6 +155,13 @@ def read_lines(path: Path, start: int = 0) -> Iterator[tuple[int, bytes]]:
             if not line.isspace():
                 yield offset, line
             offset += len(line)
+
+
+def position_in(line: bytes) -> tuple[int, int] | None:
+    """An episode's task index and sample, without parsing its line if that is as it was written."""
+    if line.endswith(b"\n") and (found := _POSITION.match(line)):
+        return int(found[1]), int(found[2])
+    return (episode.task_index, episode.sample) if (episode := parse_episode(line)) else None
 
 
 def parse_episode(line: bytes, images_from: Path | None = None) -> Episode | None:

@@ -179,7 +179,7 @@ class EpisodeJournal:
             {**fields, "tool_calls": tool_calls or (), "call": call}
         )
         if reply.call.prompt_token_ids is not None:
-            reply.call.prompt_token_ids = self._chain.whole_prompt(reply.call)
+            reply.call.prompt_token_ids = list(self._chain.whole_prompt(reply.call))
             reply.call.prompt_prefix = reply.call.prompt_skips = 0
         return reply
 

@@ -1,7 +1,6 @@
 """Opening a run directory."""
 
 import os
-import re
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import overload
 
-from actors.runs.files import EPISODES, SUPERSEDED, parse_episode, read_header, read_lines
+from actors.runs.files import EPISODES, SUPERSEDED, parse_episode, position_in, read_header, read_lines
 from actors.runs.images import IMAGES, missing_images
 from actors.runs.journal import Journal
 from actors.runs.summary import Summary, plural
@@ -20,8 +19,8 @@ from protocol.errors import ConfigError
 from protocol.records import Episode, episode_name
 
 STILL_RUNNING = "This run is still going, or its process was killed."
+FROM_A_FEED = "A feed keeps only its latest episodes, and they come from several versions of the weights."
 _EXAMPLES = 3
-_POSITION = re.compile(rb'\{"task_index":(\d+),"sample":(\d+),')
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -84,12 +83,8 @@ class RecordedEpisodes(Sequence[Episode]):
     def _offsets(self) -> "array[int]":
         places = []
         for offset, line in read_lines(self._path):
-            if offset in self._damaged:
-                continue
-            if line.endswith(b"\n") and (position := _POSITION.match(line)):
-                places.append((int(position[1]), int(position[2]), offset))
-            elif episode := parse_episode(line):
-                places.append((episode.task_index, episode.sample, offset))
+            if offset not in self._damaged and (position := position_in(line)):
+                places.append((*position, offset))
         return array("q", (offset for *_, offset in sorted(places)))
 
     def _read(self, offsets: Sequence[int]) -> Iterator[Episode]:
@@ -162,7 +157,9 @@ class RunReader:
         if header.status == "running":
             summary.warnings.insert(0, STILL_RUNNING)
         recorded = header.summary.get("episodes") if isinstance(header.summary, dict) else None
-        if isinstance(recorded, int) and summary.episodes + len(damaged) < recorded:
+        if header.settings.get("feed"):
+            summary.warnings.insert(0, FROM_A_FEED)
+        elif isinstance(recorded, int) and summary.episodes + len(damaged) < recorded:
             missing = f"{EPISODES} has only {summary.episodes:,} of the {recorded:,} that the run recorded."
             summary.warnings.insert(0, missing)
         if damaged:

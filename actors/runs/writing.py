@@ -69,7 +69,13 @@ class RunWriter:
         self._spare = self._held.enter_context(Path(os.devnull).open("rb"))  # noqa: SIM115
         with writing_header(self.directory, header):
             yield
-        self._episodes = self._held.enter_context((self.directory / EPISODES).open("ab", buffering=0))
+        self._episodes = (self.directory / EPISODES).open("ab", buffering=0)
+        self._held.callback(lambda: self._episodes.close())
+
+    def reopen_episodes(self) -> None:
+        """Call it after the file has been replaced."""
+        replaced, self._episodes = self._episodes, (self.directory / EPISODES).open("ab", buffering=0)
+        replaced.close()
 
     def append(self, lines: bytes) -> None:
         """Once this returns, the lines outlive the process. If it raises, none of them was written."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from actors.envs.datasets.cells import json_in
 from actors.hooks.threads import run_in_thread
+from actors.runs.token_rows import why_unfinished
 from actors.training.exchanges import Exchange, ExchangeBuilder, RebuildError
 from actors.training.filters import (
     INHERITED,
@@ -15,7 +16,6 @@ from actors.training.filters import (
     why_bad_call,
     why_masked,
     why_not_imitated,
-    why_unfinished,
 )
 from actors.training.report import ExportReport
 from protocol.chat import Message

@@ -4,7 +4,7 @@ A model's or an agent's episode gives the requests that were really sent. A scri
 a model would have been sent.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from actors.policies.conversation import chat_messages, game_messages, recent
 from protocol.chat import POLICY, Message, ModelCall, Reply, is_messages
 from protocol.interfaces import PolicyState, Prompt, Turn
 from protocol.json_data import as_text, to_json_data
+from protocol.mixes import part_name
 from protocol.records import Episode, StepRecord
 from protocol.traces import Trace
 
@@ -43,11 +44,19 @@ class ExchangeBuilder:
         history: How many earlier turns the model saw, or None for all.
         action_mode: How to write a scripted policy's actions as replies.
         by_chat_policy: Whether `ChatPolicy` played the episodes.
+        parts: For a mix, the builder for each of its environments.
     """
 
     def __init__(
-        self, prompt: Prompt | None, *, history: int | None, action_mode: ActionMode, by_chat_policy: bool
+        self,
+        prompt: Prompt | None,
+        *,
+        history: int | None,
+        action_mode: ActionMode,
+        by_chat_policy: bool,
+        parts: Mapping[str, "ExchangeBuilder"],
     ) -> None:
+        self._parts = parts
         self._prompt = prompt
         self._game = GamePrompt(prompt or Prompt())
         self._history = history
@@ -56,6 +65,8 @@ class ExchangeBuilder:
 
     async def build(self, episode: Episode) -> list[Exchange]:
         """Returns the exchanges of the policy's own model, in valid steps. Raises RebuildError."""
+        if (own := self._parts.get(part_name(episode.task_id))) is not None:
+            return await own.build(episode)
         is_as_played = self._by_chat_policy or (self._history is None and self._action_mode == "auto")
         if episode.trace is None or not is_as_played:
             return await self._from_steps(episode)

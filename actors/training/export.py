@@ -7,6 +7,7 @@ import shutil
 import tempfile
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, get_args
 
@@ -25,9 +26,9 @@ from actors.training.filters import EpisodeFilter
 from actors.training.report import ExportReport
 from actors.training.styles import Style, styled
 from actors.training.tables import Columns, columns_of, flat_row, write_csv, write_parquet
-from actors.training.tokens import token_rows
+from actors.training.tokens import exported_rows
 from protocol.errors import ConfigError, require_count
-from protocol.interfaces import EnvFactory, Environment, Prompt
+from protocol.interfaces import EnvFactory, Environment
 from protocol.json_data import dumps
 from protocol.records import Episode
 
@@ -119,10 +120,10 @@ async def export_run(
         )
         return await _write(rows, report, overwrite, columns)
     if format == "tokens":
-        rows = token_rows(episodes, episode_filter, report, model_version=model_version)
+        rows = exported_rows(episodes, episode_filter, report, model_version=model_version)
     else:
         exchanges = _exchange_builder(
-            header.settings, await _prompt_of(header.settings, env), history, action_mode
+            header.settings, await _environment_of(header.settings, env), history, action_mode
         )
         if format == "sft":
             rows = sft_rows(episodes, exchanges, episode_filter, report, per_turn=per_turn)
@@ -194,17 +195,19 @@ def _format_for(path: Path, format: Format | None) -> Format:
     return format
 
 
-async def _prompt_of(settings: dict[str, Any], env: Environment | EnvFactory | None) -> Prompt | None:
-    """The environment's prompt. A user's code is never loaded just because a run directory names it."""
+async def _environment_of(
+    settings: dict[str, Any], env: Environment | EnvFactory | None
+) -> Environment | None:
+    """None if no prompt is needed. A user's code is never loaded just because a run directory names it."""
     if env is not None:
-        return Environment.of(env).prompt
+        return Environment.of(env)
     name = str(settings["env"])
     is_agent = isinstance(policy := _inner_policy(settings), dict) and policy.get("name") == "Agent"
     if is_data_file(name) or (is_agent and name not in BUILT_IN):  # An agent's trace has its own prompts.
         return None
     if name not in BUILT_IN:
         raise ConfigError(f"the prompt and the tools of {name} are in its code; name that with --env (env=)")
-    return (await load_environment(name, settings["args"])).prompt
+    return await load_environment(name, settings["args"])
 
 
 def _inner_policy(settings: dict[str, Any]) -> Any:
@@ -215,7 +218,7 @@ def _inner_policy(settings: dict[str, Any]) -> Any:
 
 
 def _exchange_builder(
-    settings: dict[str, Any], prompt: Prompt | None, history: int | None, action_mode: ActionMode
+    settings: dict[str, Any], env: Environment | None, history: int | None, action_mode: ActionMode
 ) -> ExchangeBuilder:
     policy = _inner_policy(settings)
     if by_chat_policy := isinstance(policy, dict) and {"history", "action_mode"} <= policy.keys():
@@ -225,7 +228,9 @@ def _exchange_builder(
                 "leave out --history and --action-mode, which are for a scripted policy's"
             )
         history = policy["history"]
-    return ExchangeBuilder(prompt, history=history, action_mode=action_mode, by_chat_policy=by_chat_policy)
+    make = partial(ExchangeBuilder, history=history, action_mode=action_mode, by_chat_policy=by_chat_policy)
+    parts = {name: make(part.prompt, parts={}) for name, part in env.parts.items()} if env else {}
+    return make(env.prompt if env else None, parts=parts)
 
 
 async def _flat_rows(

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from actors.models.replies import arguments_of, field_of, list_at
+from actors.runs.token_rows import why_no_reward
 from actors.training.report import ExportReport
 from protocol.chat import POLICY, Message, ModelCall
 from protocol.records import Episode, StepRecord
@@ -30,14 +31,6 @@ class EpisodeFilter:
         if self.successful and not episode.success:
             return "not successful" if episode.success is False else "success was not judged"
         return None
-
-
-def why_unfinished(episode: Episode) -> str | None:
-    return {"error": "failed", "cancelled": "cancelled"}.get(episode.stop)
-
-
-def why_no_reward(episode: Episode) -> str | None:
-    return why_unfinished(episode) or ("unscored" if episode.reward is None else None)
 
 
 def why_masked(step: StepRecord) -> str | None:

@@ -205,7 +205,7 @@ def test_any_requests_read_back_as_they_were_made(made):
         message = None if reply is None else user(reply)
         builder.add(1, Exchanged("m", "policy", [*map(user, prompt)], None, 1, message))
         stored = writer.shortened(ModelCall("m", prompt_token_ids=prompt, token_ids=[reply or 0]))
-        assert reader.whole_prompt(stored) == prompt
+        assert list(reader.whole_prompt(stored)) == prompt
     trace = builder.trace
     wholes = [prompt + [reply] * (reply is not None) for prompt, reply in made]
     assert [texts(trace.messages_of(each)) for each in trace.exchanges] == wholes

@@ -14,7 +14,7 @@ from actors import (
     run_episodes,
     with_fallback,
 )
-from actors.training.grpo import trainer_rows
+from actors.training.trainers.grpo import trainer_rows
 from tests.standin import completion, stand_in
 from tests.training.support import Ladder, climb, ids, rows, with_tokens
 
@@ -49,19 +49,30 @@ async def test_turns_that_extend_each_other_are_one_sequence_of_the_servers_own_
     assert (await exported(model_version="step-9"))[0]["model_version"] == "step-9"
 
 
-@pytest.mark.parametrize("change", ["ids", "window", "weights"])
+@pytest.mark.parametrize("change", ["ids", "window"])
 async def test_turns_are_not_joined_when_anything_before_them_differs(change):
     def first(body):
         reply = with_tokens("12")(body)
         if change == "ids":  # The same text, as other tokens than it is read back as.
             reply["choices"][0]["token_ids"] = [1, 2]
-        return reply | ({"system_fingerprint": "v6"} if change == "weights" else {})
+        return reply
 
     await play(2, first, with_tokens("3"), history=0 if change == "window" else None)
     one, two = await exported()
 
     assert (one["part"], two["part"], two["parts"]) == (0, 1, 2)
     assert (trained_text(one), trained_text(two)) == ("\1\2" if change == "ids" else "12", "3")
+
+
+async def test_a_change_of_weights_keeps_one_row_with_a_version_for_each_span():
+    def on_sglang(body):
+        spans = [{"version": "8", "start": 0, "end": 1}, {"version": "9", "start": 1, "end": 2}]
+        return with_tokens("34")(body) | {"metadata": {"weight_version": "9", "weight_versions": spans}}
+
+    await play(2, with_tokens("12"), on_sglang)
+    [row] = await exported()
+    spans = [(12, 14, "m@v7"), (20, 21, "8"), (21, 22, "9")]
+    assert ([tuple(span.values()) for span in row["versions"]], row["model_version"]) == (spans, "m@v7")
 
 
 async def test_rescued_steps_are_masked():

@@ -16,6 +16,7 @@ from actors.models.chat_model import ChatModel
 from actors.models.dialects import Api
 from actors.models.endpoint import split_preset
 from actors.models.local import PREFIX, LocalModel
+from actors.models.tokens.model import TokenModel
 from actors.policies.chat import ActionMode, ChatPolicy
 from actors.policies.fallback import with_fallback
 from actors.usercode.importing import describe_error, import_reference, names_code
@@ -61,6 +62,10 @@ class ModelOptions:
     """The earlier turns that the model sees: all, none, or a number."""
     send_seed: Switch = False
     """Send a seed with each request."""
+    exact_tokens: Switch = False
+    """Send and record token ids, for training. It needs vLLM, SGLang, llama.cpp or an hf: model."""
+    tokenizer: str | None = None
+    """The tokenizer for --exact-tokens, as a Hugging Face name or a directory. By default --model."""
     request_timeout: float = 600
     """The timeout for one request, in seconds."""
     silence_timeout: float | None = None
@@ -108,6 +113,15 @@ class ModelOptions:
             ):
                 raise ConfigError("the model flags need a model; add --model NAME")
             return None
+        if not self.exact_tokens:
+            self.refuse("tokenizer", because="there is no --exact-tokens")
+            return self._make_chat_model(self.model)
+        self.refuse(
+            "api", "stream", "silence_timeout", because="--exact-tokens uses the server's route for ids"
+        )
+        return TokenModel(self._make_chat_model(self.model), tokenizer=self.tokenizer)
+
+    def _make_chat_model(self, name: str) -> ChatModel | LocalModel:
         sampling: dict[str, Any] = {
             "temperature": self.temperature,
             "max_tokens": self.max_tokens,
@@ -118,15 +132,15 @@ class ModelOptions:
                 raise ConfigError("--stop takes text that is not empty, and replaces --param stop; keep one")
             sampling["params"]["stop"] = [text.replace("\\n", "\n") for text in self.stop]
         # Some servers' model names also begin with "hf:", so --base-url decides.
-        if self.model.startswith(PREFIX) and not self.base_url:
+        if name.startswith(PREFIX) and not self.base_url:
             for_requests = ("api_key_env", "request_timeout", "request_retries", "max_in_flight")
             rates = ("requests_per_minute", "tokens_per_minute")
             for_http = ("api", "header", "stream", "silence_timeout")
             self.refuse(*for_requests, *rates, *for_http, because="an hf: model makes no requests")
-            return LocalModel(self.model, batch_size=self.batch_size, batch_wait=self.batch_wait, **sampling)
+            return LocalModel(name, batch_size=self.batch_size, batch_wait=self.batch_wait, **sampling)
         self.refuse("batch_size", "batch_wait", because="a server does its own batching")
         return ChatModel(
-            self.model,
+            name,
             base_url=self.base_url,
             api_key_env=self.api_key_env,
             api=self.api,
@@ -167,6 +181,7 @@ class ModelOptions:
         if not (split_preset(name, None)[0] or name.startswith(PREFIX)):
             preset = split_preset(self.model or "", self.base_url[0] if self.base_url else None)[0]
             sampling: dict[str, Any] = dict.fromkeys(("temperature", "max_tokens", "stop", "param"))
+            sampling |= {"exact_tokens": False, "tokenizer": None}
             options = replace(self, model=f"{preset}:{name}" if preset else name, **sampling)
         model = options.make_model()
         assert model is not None

@@ -12,6 +12,7 @@ from actors.models.replies import (
     make_reply,
     read_logprobs,
     token_ids,
+    version_marks,
     version_of,
 )
 from protocol.chat import (
@@ -95,6 +96,8 @@ def read_reply(body: Any, call: ModelCall, request: dict[str, Any]) -> Reply:
     call.version = version_of(body)
     call.prompt_token_ids = token_ids(body.get("prompt_token_ids") or choice.get("prompt_token_ids"))
     call.token_ids = token_ids(choice.get("token_ids") or choice.get("response_token_ids"))
+    if call.token_ids:
+        call.versions = version_marks(body.get("metadata"))
     read_logprobs(list_at(choice, "logprobs", "content"), call)
     reply = read_message(message, call, len(request["messages"]))
     return _layout(message, reply).keep_in(reply)

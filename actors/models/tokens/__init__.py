@@ -1,0 +1,1 @@
+"""`TokenModel`: a chat model that samples from token ids to token ids."""
