@@ -27,7 +27,7 @@ def draw_charts(figures: Iterable[Figure], folder: Path) -> None:
                 [bar.median - min(bar.values) for bar in bars],
                 [max(bar.values) - bar.median for bar in bars],
             ],
-            color=[_OURS if bar.name == "episode-actors" else _OTHERS for bar in bars],
+            color=[_OURS if bar.name.startswith("episode-actors") else _OTHERS for bar in bars],
         )
         axes.bar_label(drawn, [f"{number(bar.median)} {bar.unit}" for bar in bars], padding=4)
         axes.set_title(title, loc="left")

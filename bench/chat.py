@@ -1,6 +1,6 @@
-"""The chat workload, played by the engine or by a bare aiohttp loop.
+"""A chat workload, played by the engine, by an agent through the gateway, or by a bare aiohttp loop.
 
-python -m bench.chat engine|unjournalled|bare BASE_URL EPISODES IN_FLIGHT
+python -m bench.chat engine|unjournalled|agent|bare WORKLOAD BASE_URL EPISODES IN_FLIGHT
 """
 
 import asyncio
@@ -8,6 +8,7 @@ import json
 import sys
 import tempfile
 import time
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,73 +16,130 @@ from typing import Any
 import aiohttp
 import orjson
 
-from actors import ChatModel, ChatPolicy, Limits, Step, Task, run_episodes
+from actors import Agent, AgentContext, ChatModel, ChatPolicy, Limits, Step, Task, run_episodes
 from actors.engine.runtime import block_on
 from bench.harness import allow_many_sockets, in_fresh_process, require
 from bench.standin import statistics
-from bench.workload import TURNS, USER
+from bench.workload import WORKLOADS, Workload
 
 IN_FLIGHT = 64
+EPISODES = {"short": 2_000, "long": 192, "streamed": 256}
+_JSON = {"Content-Type": "application/json"}
+
+Message = dict[str, Any]
 
 
 class Chat:
-    """Pays 1 for each reply that has any text."""
+    """Pays 1 for each reply that has any text. A task's input, if it has one, is the number of turns."""
 
-    def __init__(self, task: Task) -> None:
-        self._left: int = task.input or TURNS
+    def __init__(self, task: Task, workload: Workload = WORKLOADS["short"]) -> None:
+        self._workload = workload
+        self._left: int = task.input or workload.turns
 
-    async def reset(self) -> list[dict[str, str]]:
-        return [{"role": "user", "content": USER}]
+    async def reset(self) -> list[Message]:
+        return [{"role": "user", "content": self._workload.message(self._left)}]
 
-    async def step(self, reply: dict[str, Any]) -> Step[list[dict[str, str]]]:
+    async def step(self, reply: Message) -> Step[list[Message]]:
         self._left -= 1
-        done = not self._left
-        new = [] if done else [{"role": "user", "content": USER}]
-        return Step(new, reward=float(bool(reply["content"])), terminated=done)
+        new = await self.reset() if self._left else []
+        return Step(new, reward=float(bool(reply["content"])), terminated=not self._left)
 
 
-async def engine(base_url: str, episodes: int, in_flight: int, out: Path, journal: bool = True) -> float:
-    result = await run_episodes(
-        (Task(str(number)) for number in range(episodes)),
-        env=Chat,
-        policy=ChatPolicy(ChatModel("stand-in", base_url=base_url)),
-        limits=Limits(episodes=in_flight, policy=in_flight),
-        out=out,
-        journal=journal,
-    )
-    return result.summary.reward.mean * result.summary.scored if result.summary.reward else 0
+class _Errand(Chat):
+    """One turn, in which an agent holds the whole chat. It answers with how many replies had text."""
+
+    async def step(self, reply: Message) -> Step[list[Message]]:
+        return Step([], reward=float(reply["content"]), terminated=True)
 
 
-async def bare(base_url: str, episodes: int, in_flight: int, out: Path) -> float:
-    """The floor: the same calls and a line for each episode, with no deadline, retry, check or meter."""
+async def _converse(
+    session: aiohttp.ClientSession, base_url: str, headers: dict[str, str], workload: Workload
+) -> tuple[list[Message], int]:
+    """One episode as a person would write it, with no deadline, retry, check or meter."""
+    url, messages, reward = f"{base_url}/chat/completions", list[Message](), 0
+    request = {"model": "stand-in", "messages": messages} | ({"stream": True} if workload.streams else {})
+    for left in range(workload.turns, 0, -1):
+        messages.append({"role": "user", "content": workload.message(left)})
+        async with session.post(url, data=orjson.dumps(request), headers=headers) as response:
+            if workload.streams:
+                messages.append(await _assemble(response))
+            else:
+                messages.append(orjson.loads(await response.read())["choices"][0]["message"])
+        reward += bool(messages[-1]["content"])
+    return messages, reward
+
+
+async def _assemble(response: aiohttp.ClientResponse) -> Message:
+    """Reads a stream by lines, as aiohttp's documentation does."""
+    pieces = []
+    async for line in response.content:
+        if line.startswith(b"data: {"):
+            for choice in orjson.loads(line[6:])["choices"]:
+                pieces.append(choice["delta"].get("content") or "")
+    return {"role": "assistant", "content": "".join(pieces)}
+
+
+def _new_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+
+
+async def _total_reward(episodes: int, in_flight: int, out: Path, **options: Any) -> float:
+    tasks, limits = (Task(str(n)) for n in range(episodes)), Limits(episodes=in_flight, policy=in_flight)
+    summary = (await run_episodes(tasks, limits=limits, out=out, **options)).summary
+    return summary.reward.mean * summary.scored if summary.reward else 0
+
+
+async def engine(
+    workload: Workload, base_url: str, episodes: int, in_flight: int, out: Path, journal: bool = True
+) -> float:
+    policy = ChatPolicy(ChatModel("stand-in", base_url=base_url, stream=workload.streams))
+    env = partial(Chat, workload=workload)
+    return await _total_reward(episodes, in_flight, out, env=env, policy=policy, journal=journal)
+
+
+async def agent(workload: Workload, base_url: str, episodes: int, in_flight: int, out: Path) -> float:
+    """The bare loop as an agent. Its own client is in this process, and so on the clock."""
+
+    async def solve(context: AgentContext) -> str:
+        headers = _JSON | {"Authorization": f"Bearer {context.api_key}"}
+        return str((await _converse(session, context.base_url, headers, workload))[1])
+
+    policy = Agent(solve, model=ChatModel("stand-in", base_url=base_url))
+    async with _new_session() as session:
+        return await _total_reward(episodes, in_flight, out, env=_Errand, policy=policy)
+
+
+async def bare(workload: Workload, base_url: str, episodes: int, in_flight: int, out: Path) -> float:
+    """The same calls, and a line for each episode."""
     numbers, total = iter(range(episodes)), 0.0
-    url, headers = f"{base_url}/chat/completions", {"Content-Type": "application/json"}
 
     async def play(session: aiohttp.ClientSession) -> None:
         nonlocal total
         for number in numbers:
-            messages, reward = [], 0.0
-            for _ in range(TURNS):
-                messages.append({"role": "user", "content": USER})
-                body = orjson.dumps({"model": "stand-in", "messages": messages})
-                async with session.post(url, data=body, headers=headers) as response:
-                    messages.append(orjson.loads(await response.read())["choices"][0]["message"])
-                reward += bool(messages[-1]["content"])
+            messages, reward = await _converse(session, base_url, _JSON, workload)
             file.write(orjson.dumps({"task_id": number, "reward": reward, "messages": messages}) + b"\n")
             total += reward
 
     with (out / "episodes.jsonl").open("wb", buffering=0) as file:
-        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+        async with _new_session() as session:
             await asyncio.gather(*(play(session) for _ in range(in_flight)))
     return total
 
 
-async def measure(contender: str, base_url: str, episodes: int, in_flight: int) -> dict[str, float]:
-    play = bare if contender == "bare" else partial(engine, journal=contender == "engine")
+_CONTENDERS: dict[str, Callable[..., Awaitable[float]]] = {
+    "engine": engine,
+    "unjournalled": partial(engine, journal=False),
+    "agent": agent,
+    "bare": bare,
+}
+
+
+async def measure(contender: str, workload: str, base_url: str, episodes: str, in_flight: str) -> Any:
+    play = partial(_CONTENDERS[contender], WORKLOADS[workload], base_url)
     with tempfile.TemporaryDirectory() as warm_up, tempfile.TemporaryDirectory() as out:
-        await play(base_url, 1, 1, Path(warm_up))  # So that lazy imports are not on the clock.
+        await play(1, 1, Path(warm_up))  # So that lazy imports are not on the clock.
         began, cpu_before = time.perf_counter(), time.process_time()
-        reward = await play(base_url, episodes, in_flight, Path(out))
+        reward = await play(int(episodes), int(in_flight), Path(out))
         return {
             "seconds": time.perf_counter() - began,
             "cpu": time.process_time() - cpu_before,
@@ -90,18 +148,21 @@ async def measure(contender: str, base_url: str, episodes: int, in_flight: int) 
 
 
 def microseconds_per_call(
-    url: str, episodes: int, *command: str, python: str | Path = sys.executable
+    url: str, name: str, *command: str, episodes: int | None = None, python: str | Path = sys.executable
 ) -> float:
-    """The CPU of one contender's process. The server's count and the rewards show that it did the work."""
-    before = statistics(url)
-    measured = in_fresh_process(*command, url, episodes, IN_FLIGHT, python=python)
-    after = statistics(url)
-    calls = after["calls"] - before["calls"] - TURNS  # One episode warms up.
-    require(calls == measured["reward"] == episodes * TURNS, f"{command} made {calls} calls: {measured}")
-    require(after["cpu"] - before["cpu"] < 0.7 * measured["seconds"], "the stand-in was nearly the limit")
+    """The CPU of one contender's process. The server's counts and the rewards show that it did the work."""
+    workload, episodes, before = WORKLOADS[name], episodes or EPISODES[name], statistics(url)
+    measured = in_fresh_process(*command, name, url, episodes, IN_FLIGHT, python=python)
+    served = {figure: value - before[figure] for figure, value in statistics(url).items()}
+    calls = served["calls"] - workload.turns  # One episode warms up.
+    require(
+        calls == measured["reward"] == episodes * workload.turns, f"{command} made {calls} calls: {measured}"
+    )
+    require(served["bytes"] >= (episodes + 1) * workload.least_bytes, f"{command} left out some history")
+    require(served["cpu"] < 0.7 * measured["seconds"], "the stand-in was nearly the limit")
     return float(measured["cpu"] / calls * 1e6)
 
 
 if __name__ == "__main__":
     allow_many_sockets()
-    print(json.dumps(block_on(lambda: measure(sys.argv[1], sys.argv[2], int(sys.argv[3]), int(sys.argv[4])))))
+    print(json.dumps(block_on(lambda: measure(*sys.argv[1:]))))

@@ -1,6 +1,6 @@
 """A stand-in for a model server, in a process of its own and as cheap as it can be made.
 
-python -m bench.standin DELAY    prints its port; a GET gives its call count and CPU seconds
+python -m bench.standin DELAY    prints its port; a GET gives its counts of calls and bytes, and CPU seconds
 """
 
 import asyncio
@@ -19,7 +19,7 @@ from actors.engine.runtime import block_on
 from bench.harness import allow_many_sockets
 
 REPLY = ("I have thought about it, and this is the move that I would like to make next. " * 3)[:200]
-_COMPLETION = {
+COMPLETION = {
     "id": "chatcmpl-0",
     "object": "chat.completion",
     "created": 0,
@@ -39,10 +39,9 @@ def response(content: object, status: int = 200, headers: bytes = b"") -> bytes:
 class Model:
     """Answers every call alike after `delay`. Subclasses misbehave."""
 
-    def __init__(self, delay: float) -> None:
-        self.calls = 0
-        self._delay = delay
-        self._reply = response(_COMPLETION)
+    def __init__(self, delay: float, reply: bytes = response(COMPLETION)) -> None:
+        self.calls = self.received_bytes = 0
+        self._delay, self._reply = delay, reply
 
     def answer(self, head: bytes, body: bytes, transport: asyncio.Transport) -> None:
         self.calls += 1
@@ -55,7 +54,7 @@ class Model:
             transport.write(reply)
 
     def statistics(self) -> dict[str, float]:
-        return {"calls": self.calls, "cpu": time.process_time()}
+        return {"calls": self.calls, "bytes": self.received_bytes, "cpu": time.process_time()}
 
 
 def _write_if_open(transport: asyncio.Transport, reply: bytes) -> None:
@@ -66,18 +65,25 @@ def _write_if_open(transport: asyncio.Transport, reply: bytes) -> None:
 class _Connection(asyncio.Protocol):
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._received = b""
+        self._head = b""
+        self._body: list[bytes] | None = None
+        self._missing = 0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        self._received += data
-        head, complete, body = self._received.partition(b"\r\n\r\n")
-        length = _LENGTH.search(head)
-        if not complete or (length and len(body) < int(length[1])):
+        if self._body is None:
+            self._head, complete, data = (self._head + data).partition(b"\r\n\r\n")
+            if not complete:
+                return
+            self._body, self._missing = [], int(length[1]) if (length := _LENGTH.search(self._head)) else 0
+        self._body.append(data)
+        self._missing -= len(data)
+        if self._missing > 0:
             return
-        self._received = b""
+        head, body, self._head, self._body = self._head, b"".join(self._body), b"", None
+        self._model.received_bytes += len(body)
         if head.startswith(b"GET"):
             self._transport.write(response(self._model.statistics()))
         else:

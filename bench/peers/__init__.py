@@ -1,6 +1,6 @@
-"""The chat workload on other engines, each in its own venv (`make peers`), on its fastest fair settings.
+"""A chat workload on other engines, each in its own venv (`make peers`), on its fastest fair settings.
 
-python -m bench.peers.on_NAME BASE_URL EPISODES IN_FLIGHT
+python -m bench.peers.on_NAME WORKLOAD BASE_URL EPISODES IN_FLIGHT
 """
 
 import json
@@ -12,12 +12,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from bench.workload import WORKLOADS, Workload
 
-def arguments() -> tuple[str, int, int]:
-    base_url, episodes, in_flight = sys.argv[1:]
+
+def arguments() -> tuple[Workload, str, int, int]:
+    workload, base_url, episodes, in_flight = sys.argv[1:]
     if not base_url.startswith("http://127.0.0.1:"):
         raise SystemExit("a peer is only ever pointed at the stand-in on loopback")
-    return base_url, int(episodes), int(in_flight)
+    return WORKLOADS[workload], base_url, int(episodes), int(in_flight)
 
 
 def keep_to_this_machine() -> "tempfile.TemporaryDirectory[str]":

@@ -3,8 +3,8 @@
 from typing import Any
 
 from bench.peers import arguments, keep_to_this_machine, measuring
-from bench.workload import TURNS, USER
 
+workload, url, count, at_once = arguments()
 home = keep_to_this_machine()
 
 import inspect_ai
@@ -17,9 +17,9 @@ from inspect_ai.solver import solver
 @solver
 def chat() -> Any:
     async def solve(state: Any, generate: Any) -> Any:
-        for turn in range(TURNS):
+        for turn in range(workload.turns):
             if turn:
-                state.messages.append(ChatMessageUser(content=USER))
+                state.messages.append(ChatMessageUser(content=workload.message(turn)))
             state.output = await get_model().generate(state.messages)
             state.messages.append(state.output.message)
         return state
@@ -38,7 +38,7 @@ def replies() -> Any:
 
 
 def play(base_url: str, episodes: int, in_flight: int) -> float:
-    samples = [Sample(id=number + 1, input=USER) for number in range(episodes)]
+    samples = [Sample(id=number + 1, input=workload.message(0)) for number in range(episodes)]
     [log] = inspect_ai.eval(
         inspect_ai.Task(dataset=samples, solver=chat(), scorer=replies()),
         model=get_model("openai-api/standin/stand-in", base_url=base_url),
@@ -55,7 +55,6 @@ def play(base_url: str, episodes: int, in_flight: int) -> float:
     return float(log.results.scores[0].metrics["mean"].value * log.results.completed_samples)
 
 
-url, count, at_once = arguments()
 play(url, 1, 1)
 with measuring() as measured:
     measured["reward"] = play(url, count, at_once)

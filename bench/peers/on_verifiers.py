@@ -6,8 +6,8 @@ import types
 from typing import Any
 
 from bench.peers import arguments, keep_to_this_machine, measuring
-from bench.workload import TURNS, USER
 
+workload, url, count, at_once = arguments()
 home = keep_to_this_machine()
 
 import aiohttp
@@ -34,7 +34,7 @@ class ChatTasksConfig(vf.TasksetConfig):
 
 class ChatTasks(vf.Taskset[ChatTask, ChatTasksConfig]):
     def load(self) -> list[ChatTask]:
-        return [ChatTask(vf.TaskData(idx=n, prompt=USER), self.config.task) for n in range(self.config.count)]
+        return [ChatTask(vf.TaskData(idx=n, prompt=workload.message(0)), self.config.task) for n in range(self.config.count)]
 
 
 class ChatConfig(vf.EnvConfig):
@@ -45,8 +45,8 @@ class Chat(vf.Env[ChatConfig]):
     async def run(self, task: Any, agents: Any) -> None:
         async with agents.player.interaction(task) as interaction:
             await interaction.turn()
-            for _ in range(TURNS - 1):
-                await interaction.turn(USER)
+            for turn in range(1, workload.turns):
+                await interaction.turn(workload.message(turn))
 
 
 class InProcess(vf.Harness[vf.HarnessConfig]):
@@ -98,7 +98,6 @@ async def main() -> None:
     global session
     register("chat_tasks", ChatTasks, Chat)
     register("chat_harness", InProcess)
-    url, count, at_once = arguments()
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         await play(url, 1, 1)
         with measuring() as measured:

@@ -7,16 +7,18 @@ from bench.chat import microseconds_per_call
 from bench.harness import Figure, interleaved, ratios
 from bench.standin import stand_in
 
+_TARGETS = {"long": 1.2, "short": 2, "streamed": 1.5}
+
 
 def run(repeats: int) -> Iterator[Figure]:
-    with stand_in(0) as url:
-        names = ("bare", "engine", "unjournalled")
-        cpu = interleaved(
-            {n: partial(microseconds_per_call, url, 2_000, "bench.chat", n) for n in names}, repeats
-        )
-    yield Figure("bare aiohttp loop", cpu["bare"], "µs")
-    yield Figure("engine", cpu["engine"], "µs")
-    yield Figure("engine / bare", ratios(cpu["engine"], cpu["bare"]), "x", at_most=2)
-    yield Figure(
-        "engine / engine without its journal", ratios(cpu["engine"], cpu["unjournalled"]), "x", at_most=1.25
-    )
+    for workload, target in _TARGETS.items():
+        names = ("bare", "engine", "unjournalled") if workload == "short" else ("bare", "engine")
+        with stand_in(module="bench.streaming") if workload == "streamed" else stand_in(0) as url:
+            measure = partial(microseconds_per_call, url, workload, "bench.chat")
+            cpu = interleaved({name: partial(measure, name) for name in names}, repeats)
+        yield Figure(f"{workload} chat: bare aiohttp loop", cpu["bare"], "µs")
+        yield Figure(f"{workload} chat: engine", cpu["engine"], "µs")
+        yield Figure(f"{workload} chat: engine / bare", ratios(cpu["engine"], cpu["bare"]), "x", target)
+        if "unjournalled" in cpu:
+            journal = ratios(cpu["engine"], cpu["unjournalled"])
+            yield Figure(f"{workload} chat: engine / engine without its journal", journal, "x", at_most=1.25)

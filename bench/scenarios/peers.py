@@ -14,27 +14,38 @@ from bench.standin import stand_in
 ON_REQUEST = True
 PEERS = {name: CACHE / "peers" / name.lower() / "bin" / "python" for name in ("verifiers", "Inspect")}
 _RUN_IMPORTS = "from actors import ChatModel, ChatPolicy, load_environment, run_episodes"
-_CHART = "CPU per model call"
+_RELAYED = "episode-actors, through the gateway"
+_OURS = {"bare aiohttp loop": "bare", "episode-actors": "engine", _RELAYED: "agent"}
+_PEERS_EPISODES = {"long": 64, "short": 128}
 
 
 def run(repeats: int) -> Iterator[Figure]:
     require(
         all(python.exists() for python in PEERS.values()), "the peers are not installed; run `make peers`"
     )
+    for workload in _PEERS_EPISODES:
+        yield from _cpu(workload, repeats)
+    yield from _starts(repeats)
+
+
+def _cpu(workload: str, repeats: int) -> Iterator[Figure]:
     with stand_in(0) as url:
-        contenders = {
-            "bare aiohttp loop": partial(microseconds_per_call, url, 2_000, "bench.chat", "bare"),
-            "episode-actors": partial(microseconds_per_call, url, 2_000, "bench.chat", "engine"),
-        }
+        measure = partial(microseconds_per_call, url, workload)
+        contenders = {name: partial(measure, "bench.chat", own) for name, own in _OURS.items()}
         for name, python in PEERS.items():
             module = f"bench.peers.on_{name.lower()}"
-            contenders[name] = partial(microseconds_per_call, url, 128, module, python=python)
+            contenders[name] = partial(measure, module, episodes=_PEERS_EPISODES[workload], python=python)
         cpu = interleaved(contenders, repeats)
     for name, values in cpu.items():
-        yield Figure(name, values, "µs", chart=_CHART)
+        yield Figure(name, values, "µs", chart=f"CPU per model call, {workload} chat")
     for name in PEERS:
-        yield Figure(f"{name} / episode-actors", ratios(cpu[name], cpu["episode-actors"]), "x", at_least=20)
+        times = ratios(cpu[name], cpu["episode-actors"])
+        yield Figure(f"{workload} chat: {name} / episode-actors", times, "x", at_least=20)
+    times = ratios(cpu["verifiers"], cpu[_RELAYED])
+    yield Figure(f"{workload} chat: verifiers / an agent through the gateway", times, "x", at_least=6)
 
+
+def _starts(repeats: int) -> Iterator[Figure]:
     quiet_import = "from bench.peers import keep_to_this_machine as k; home = k(); import inspect_ai"
     starts = {
         "import inspect_ai": partial(_seconds, PEERS["Inspect"], "-c", quiet_import),
