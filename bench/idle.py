@@ -4,14 +4,13 @@ python -m bench.idle EPISODES TURNS
 """
 
 import json
-import resource
 import sys
 import tempfile
 import time
 
 from actors import Step, Task, Turn, run_episodes
 from actors.engine.runtime import block_on
-from bench.harness import require
+from bench.harness import peak_bytes, require
 
 
 class Idle:
@@ -39,7 +38,7 @@ async def measure(episodes: int, turns: int) -> dict[str, float]:
         return {
             "seconds": time.perf_counter() - began,
             "cpu": time.process_time() - cpu_before,
-            "peak_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+            "peak_mib": peak_bytes() / 2**20,
         }
 
 

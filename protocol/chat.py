@@ -35,6 +35,8 @@ USER = "user"
 _ROLE_OF_STAGE = {"scorer": "judge", "env": "environment"}
 
 _REMEMBERED_CONVERSATIONS = 16  # Readers of a record must remember the same calls, so this is in its format.
+_MOST_KNOWN_IDS = 300_000  # More than any vocabulary has.
+_known_ids: dict[int, int] = {}
 _IMAGE_IN_JSON = re.compile(r'(?<=[:,\[])"(data:image/\w+;base64,[A-Za-z0-9+/=]*+)"')
 
 
@@ -244,8 +246,8 @@ class TokenChain:
         self._sequences: dict[int, Sequence[int]] = {}
         """A call's prompt and sampled ids, by its number."""
 
-    def shortened(self, call: ModelCall) -> ModelCall:
-        """`call` without the prompt ids that it shares with an earlier call."""
+    def shortened(self, call: ModelCall, *, is_kept: bool = True) -> ModelCall:
+        """`call` without the prompt ids that it shares with an earlier call. `is_kept` saves memory."""
         if call.prompt_token_ids is None:
             return call
         prompt = joined_ids(call.prompt_token_ids)
@@ -256,7 +258,7 @@ class TokenChain:
             call,
             prompt_prefix=shared,
             prompt_skips=self._calls - base,
-            prompt_token_ids=list(prompt[shared:]),
+            prompt_token_ids=(interned_ids if is_kept else list)(prompt[shared:]),
         )
         self._remember(call, prompt)
         return call
@@ -288,8 +290,18 @@ def joined_ids(first: Sequence[int], second: Sequence[int] = ()) -> Sequence[int
     return ids
 
 
+def interned_ids(ids: Sequence[int]) -> list[int]:
+    """A list in which each id is the one object for its value, which takes a fifth of the memory."""
+    if len(_known_ids) > _MOST_KNOWN_IDS:
+        _known_ids.clear()
+    numbers = list(ids)
+    return list(map(_known_ids.setdefault, numbers, numbers))
+
+
 def _shared_length(one: Sequence[int], other: Sequence[int]) -> int:
     """Bisects, because comparing slices is many times faster than a loop over ids."""
+    if isinstance(one, array) and isinstance(other, array) and other.tobytes().startswith(one):
+        return len(one)
     low, high = 0, min(len(one), len(other))
     middle = high
     while low < high:

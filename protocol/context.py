@@ -7,7 +7,6 @@ not pass one along.
 import os
 import re
 import threading
-import zlib
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -19,7 +18,7 @@ import anyio
 
 from protocol.chat import POLICY, Message, ModelCall, Reply, is_messages
 from protocol.errors import ConfigError
-from protocol.json_data import dumps
+from protocol.growing import RequestEncoder
 from protocol.sandboxes import SandboxOptions
 
 SendRequest = Callable[[ModelCall], Awaitable[Reply]]
@@ -126,6 +125,11 @@ class EpisodeContext:
     sandbox: object = None
     """The episode's `Sandbox`, while it is in play."""
 
+    @property
+    def encoder(self) -> RequestEncoder:
+        encoder: RequestEncoder | None = self.model_state.get(RequestEncoder)
+        return encoder or self.model_state.setdefault(RequestEncoder, RequestEncoder())
+
     async def call_model(
         self, call: ModelCall, request: Mapping[str, Any] | None, send: SendRequest
     ) -> Reply:
@@ -162,8 +166,7 @@ class EpisodeContext:
 
     def digest(self, request: Mapping[str, Any]) -> int:
         """What the journal knows a request by. Released runs hold these, so it must never change."""
-        encoded = dumps(request)
-        return len(encoded) << 32 | zlib.crc32(encoded)
+        return self.encoder.digest(request)
 
     def open_call(self, call: ModelCall, digest: int | None) -> Reply | None:
         """A call begins. Returns its reply if the journal has one, and the call is then over."""

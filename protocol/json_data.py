@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
+from itertools import chain
 from pathlib import PurePath
 from typing import Any
 
@@ -20,7 +21,7 @@ MAX_DEPTH = 64
 MAX_MAGNITUDE = 1e100  # Its square, which a variance needs, is still a float.
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
-_ORJSON_DEPTH = 254
+_CONTAINERS = frozenset({dict, list})
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
@@ -196,11 +197,10 @@ def _check_size(encoded: bytes, what: str) -> None:
 
 
 def nests_deeper_than(data: Any, depth: int) -> bool:
-    # orjson's own depth limit measures a large value far faster than a walk in Python would.
-    for _ in range(_ORJSON_DEPTH - depth):
-        data = [data]
-    try:
-        orjson.dumps(data)
-    except TypeError:
-        return True
-    return False
+    """For data that was read from JSON. It goes a level at a time, and never looks into a text."""
+    level = [data] if type(data) in _CONTAINERS else []
+    for _ in range(depth):
+        items = chain.from_iterable([each.values() if type(each) is dict else each for each in level])
+        if not (level := [item for item in items if type(item) in _CONTAINERS]):
+            return False
+    return bool(level)

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,7 +11,16 @@ from actors.agents.apis.requests import HINTS, Request
 from actors.models.dialects import chat
 from actors.models.replies import field_of
 from protocol.chat import PROVIDER_FIELDS, Message, text_of
-from protocol.json_data import dumps, json_object
+from protocol.growing import Growing
+from protocol.json_data import copy_json, dumps, json_object
+
+_NOT_SETTINGS = HINTS | {"messages", "input", "system", "instructions"}
+
+_Key = tuple[str, ...]
+_Restored = tuple[list[Message], list[Message], dict[_Key, int]]
+"""A history as it was told and as it was sampled, and how often each reply comes in it."""
+_Hashed = tuple[bytes, dict[str, int]]
+"""A history's hash, and the number of each tool call's id."""
 
 
 class Replies:
@@ -23,26 +31,32 @@ class Replies:
     """
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, ...], list[tuple[Message, Message]]] = {}
+        self._known: dict[_Key, list[tuple[Message, Message]]] = {}
+        self._histories = Growing[_Restored](([], [], {}))
 
     def add(self, as_told: Message, as_sampled: Message) -> None:
         self._known.setdefault(_key(as_told), []).append((as_told, as_sampled))
 
     def restore(self, messages: Sequence[Message]) -> tuple[list[Message], list[Message]]:
         """`messages` with each known reply as the agent was told it, and again as the model gave it."""
-        told, sampled, seen = list(messages), list(messages), Counter[tuple[str, ...]]()
-        for at, message in enumerate(messages):
+        told, sampled, _ = self._histories.of(messages, self._restore_more)
+        return list(told), list(sampled)
+
+    def _restore_more(self, earlier: _Restored, new: Sequence[Message]) -> _Restored:
+        new = copy_json(new)  # They are kept, and the agent may change its own.
+        told, sampled, seen = [*earlier[0], *new], [*earlier[1], *new], earlier[2].copy()
+        for at, message in enumerate(new, len(earlier[0])):
             if message["role"] == "assistant":
-                key = _key(message)
+                count = seen.get(key := _key(message), 0)
                 # Each is used once, as a provider refuses a request that has one of its ids twice.
-                for known in self._known.get(key, [])[seen[key] : seen[key] + 1]:
+                for known in self._known.get(key, [])[count : count + 1]:
                     if _has_same_calls(message, known[0]):
                         told[at], sampled[at] = known
-                seen[key] += 1
-        return told, sampled
+                seen[key] = count + 1
+        return told, sampled, seen
 
 
-def _key(message: Message) -> tuple[str, ...]:
+def _key(message: Message) -> _Key:
     ids = (str(call.get("id")) for call in message.get("tool_calls") or ())
     return text_of(message.get("content")).strip(), *ids
 
@@ -70,23 +84,39 @@ def with_dropped_fields(body: dict[str, Any], sampled: Sequence[Message]) -> dic
         calls_restored = [own | theirs for own, theirs in calls]
         return whole | sent | ({"tool_calls": calls_restored} if calls_restored else {})
 
+    if not any(PROVIDER_FIELDS in message for message in sampled):
+        return body
     return body | {"messages": [*map(restored, body["messages"], sampled)]}
 
 
-def digest_of(request: Request, role: str, volatile: re.Pattern[bytes]) -> int:
+class Digests:
     """What the journal knows a request by: all of it but its ids, and the text that `volatile` matches."""
-    numbers: dict[str, int] = {}
 
-    def without_ids(message: Message) -> Message:
-        if calls := message.get("tool_calls"):
-            calls = [call | {"id": numbers.setdefault(str(call.get("id")), len(numbers))} for call in calls]
-            return message | {"tool_calls": calls}
-        if "tool_call_id" in message:
-            return message | {"tool_call_id": numbers.get(str(message["tool_call_id"]))}
-        return message
+    def __init__(self, volatile: re.Pattern[bytes]) -> None:
+        self._volatile = volatile
+        self._histories = Growing[_Hashed]((b"", {}))
 
-    history = ("messages", "input", "system", "instructions")
-    settings = {name: value for name, value in request.body.items() if name not in (*HINTS, *history)}
-    whole = [role, request.api, [*map(without_ids, request.messages)], settings or request.params]
-    encoded = volatile.sub(b"", orjson.dumps(orjson.loads(dumps(whole)), option=orjson.OPT_SORT_KEYS))
-    return int.from_bytes(hashlib.blake2b(encoded, digest_size=7).digest()) + 1
+    def of(self, request: Request, role: str) -> int:
+        history, _ = self._histories.of(request.messages, self._hash_more)
+        settings = {name: value for name, value in request.body.items() if name not in _NOT_SETTINGS}
+        return int.from_bytes(self._hash(history, [role, request.api, settings or request.params])[:7]) + 1
+
+    def _hash_more(self, earlier: _Hashed, new: Sequence[Message]) -> _Hashed:
+        hashed, numbers = earlier[0], earlier[1].copy()
+        for message in new:  # One at a time, so that it does not matter which requests came before.
+            hashed = self._hash(hashed, _without_ids(message, numbers))
+        return hashed, numbers
+
+    def _hash(self, before: bytes, value: Any) -> bytes:
+        encoded = orjson.dumps(orjson.loads(dumps(value)), option=orjson.OPT_SORT_KEYS)
+        return hashlib.sha256(before + self._volatile.sub(b"", encoded)).digest()
+
+
+def _without_ids(message: Message, numbers: dict[str, int]) -> Message:
+    """`numbers` has a number for each tool call's id so far, and gains this message's."""
+    if calls := message.get("tool_calls"):
+        calls = [call | {"id": numbers.setdefault(str(call.get("id")), len(numbers))} for call in calls]
+        return message | {"tool_calls": calls}
+    if "tool_call_id" in message:
+        return message | {"tool_call_id": numbers.get(str(message["tool_call_id"]))}
+    return message

@@ -14,7 +14,7 @@ from anyio.abc import TaskGroup
 
 from actors.agents.apis import APIS
 from actors.agents.apis.requests import Refusal, Request
-from actors.agents.history import Replies, digest_of, with_dropped_fields
+from actors.agents.history import Digests, Replies, with_dropped_fields
 from actors.agents.stored import StoredReplies
 from actors.models.caching import history_grows
 from actors.models.chat_model import ChatModel, relay, relay_untranslated, secrets_of, served_name, speaks
@@ -90,7 +90,7 @@ class Session:
         self.last_text = ""
         """Of the policy's latest reply."""
         self._seed, self._asked = seed, Counter[int]()
-        self._volatile = re.compile(b"|".join(filter(None, (_SECRET, _ADDRESS % port, volatile))))
+        self._digests = Digests(re.compile(b"|".join(filter(None, (_SECRET, _ADDRESS % port, volatile)))))
         self._keys = provider_keys(models)
         self._replies = {role: Replies() for role in models}
         self._turn: _Turn | None = None
@@ -150,7 +150,7 @@ class Session:
             raise TurnOver
         name = request.body.get("model")
         role = name if isinstance(name, str) and name in self.models else POLICY
-        digest = digest_of(request, role, self._volatile)
+        digest = self._digests.of(request, role)
         # Identical requests whose clients are all waiting are samples, and each gets a call of its own.
         same = [call for call in reversed(turn.calls) if call.digest == digest]
         if call := next(
@@ -183,7 +183,9 @@ class Session:
     async def _make(self, call: Call, request: Request, role: str, turn: "_Turn") -> None:
         model, (told, sampled) = self.models[role], self._replies[role].restore(request.messages)
         asked = Exchanged(name_of(model), role, told, request.params.get("tools"))
-        self.has_shown_image = self.has_shown_image or any(images_in(each.get("content")) for each in told)
+        self.has_shown_image = self.has_shown_image or any(
+            images_in(content) for each in told if type(content := each.get("content")) is list
+        )
         current_caller.set(Caller(digest=call.digest, role=None if role == POLICY else role))
         history_grows.set(None)
         kind = _Kind(role, bool(asked.tools))
@@ -237,7 +239,7 @@ class Session:
             self._asked[digest] += 1  # Not drawn in turn, as parallel calls come in any order.
             drawn = hashlib.blake2b(b"%d %d %d" % (self._seed, digest, self._asked[digest]), digest_size=3)
             params["seed"] = int.from_bytes(drawn.digest())
-        return await model.complete([*map(without_provider_fields, messages)], **params)
+        return await model.complete(copy_json([*map(without_provider_fields, messages)]), **params)
 
     def _note_replaced(self, request: Request, settings: Mapping[str, Any]) -> None:
         for name, theirs in request.params.items():

@@ -202,6 +202,12 @@ class RunConfig:
     def policy_is_oracle(self) -> bool:
         return is_oracle(self.policy)
 
+    @cached_property
+    def policy_leaves_history_alone(self) -> bool:
+        """If so, it needs no copies of records. Only its own class can promise that, and no base class."""
+        promise = vars(type(self.policy)).get("leaves_history_alone")
+        return promise is not None and bool(promise(self.policy))
+
     @property
     def envs(self) -> list[Environment]:
         """The parts of a mix, or else the one environment."""

@@ -61,6 +61,8 @@ class EpisodeBuilder:
     def next_turn(self) -> Turn:
         self._context.advance(len(self._steps) + 1)
         self._turn_started = time.time()
+        if self._run.config.policy_leaves_history_alone:
+            return Turn(self._observation, tuple(self._steps), self._state)
         self._history += map(copy_step, self._steps[len(self._history) :])
         return Turn(self._observation, tuple(self._history), self._state)
 

@@ -86,7 +86,7 @@ class RunEpisodeContext(EpisodeContext):
         self._clocks = [PausableClock(run.runtime.loop.now)]
 
     def digest(self, request: Mapping[str, Any]) -> int:
-        return EpisodeContext.digest(self, request) if self.journal is not None else 0
+        return self.encoder.digest(request) if self.journal is not None else 0
 
     def open_call(self, call: ModelCall, digest: int | None) -> Reply | None:
         if self._is_closed:

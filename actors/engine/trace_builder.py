@@ -1,19 +1,23 @@
 """Building an episode's `Trace`, which grows with what is new in each request and not with its length."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from protocol.chat import POLICY, ModelCall, without_provider_fields
+from protocol.chat import POLICY, Message, ModelCall, without_provider_fields
 from protocol.context import Exchanged
 from protocol.errors import ContractError
+from protocol.growing import Growing
 from protocol.interfaces import Decision
 from protocol.json_data import dumps, to_json_data
 from protocol.traces import Exchange, Trace
 
 OTHER_ROLE = "other"
+
+_Placed = tuple[list[int], list[int]]
+"""Where a history's messages are in the trace, and the running hash before and after each."""
 
 
 class TraceBuilder:
@@ -22,22 +26,28 @@ class TraceBuilder:
         self._messages, self._tools = _Distinct(self.trace.messages), _Distinct(self.trace.tools)
         self._exchange_ending_in: dict[int, int] = {}
         """By a running hash of the positions of an exchange's messages."""
+        self._histories = Growing[_Placed](([], [0]))
 
     def add(self, step: int, exchanged: Exchanged) -> None:
-        positions = [self._messages.position(without_provider_fields(each)) for each in exchanged.messages]
-        follows, known, running = None, 0, 0
-        for count, position in enumerate(positions, 1):
-            if (running := hash((running, position))) in self._exchange_ending_in:
-                follows, known = self._exchange_ending_in[running], count
+        positions, hashes = self._histories.of(exchanged.messages, self._place_more)
+        known = next((n for n in reversed(range(len(hashes))) if hashes[n] in self._exchange_ending_in), 0)
+        follows = self._exchange_ending_in.get(hashes[known])
         reply = None
         if exchanged.reply is not None:
             reply = self._messages.position(without_provider_fields(exchanged.reply))
-            self._exchange_ending_in[hash((running, reply))] = len(self.trace.exchanges)
+            self._exchange_ending_in[hash((hashes[-1], reply))] = len(self.trace.exchanges)
         tools = self._tools.position(exchanged.tools) if exchanged.tools else None
         prompt = _as_slices(positions[known:])
         self.trace.exchanges.append(
             Exchange(step, exchanged.model, exchanged.role, exchanged.call, follows, prompt, tools, reply)
         )
+
+    def _place_more(self, earlier: _Placed, new: Sequence[Message]) -> _Placed:
+        positions, hashes = earlier[0].copy(), earlier[1].copy()
+        for message in new:
+            positions.append(self._messages.position(without_provider_fields(message)))
+            hashes.append(hash((hashes[-1], positions[-1])))
+        return positions, hashes
 
     def says_no_more_than(self, decision: Decision) -> bool:
         """Whether all that it holds is one exchange, which is the decision's own `prompt` and `reply`."""
@@ -76,7 +86,7 @@ class _Distinct:
         self._positions: dict[bytes, int] = {}
 
     def position(self, value: Any) -> int:
-        key = hashlib.blake2b(dumps(value), digest_size=16).digest()
+        key = hashlib.sha256(dumps(value)).digest()
         if (position := self._positions.setdefault(key, len(self._values))) == len(self._values):
             self._values.append(_recordable(value))
         return position

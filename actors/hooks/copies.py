@@ -9,9 +9,7 @@ from protocol.traces import Trace
 
 
 def copy_call(call: ModelCall) -> ModelCall:
-    copy = object.__new__(
-        ModelCall
-    )  # Several times faster than `replace`, and this runs twice for each call.
+    copy = object.__new__(ModelCall)  # Several times faster than `replace`, and this runs for each call.
     copy.__dict__ = vars(call).copy()
     copy.attempts = [Attempt(**vars(attempt)) for attempt in call.attempts]
     if call.usage is not None:

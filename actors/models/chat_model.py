@@ -65,6 +65,9 @@ class ChatModel:
         ```
     """
 
+    leaves_messages_alone = True
+    """Internal: it changes no message that it is given. A subclass does not inherit this promise."""
+
     def __init__(
         self,
         name: str,

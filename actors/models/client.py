@@ -259,7 +259,8 @@ class Client:
         """Sends the request once. It always releases the caller's slot in the endpoint's limiter."""
         try:
             written = self._writer.write(request, call)
-            body = dumps(written.body)
+            context = current_episode.get()
+            body = dumps(written.body) if context is None else context.encoder.encode(written.body)
         except BaseException:
             replica.limiter.release()
             raise

@@ -95,6 +95,10 @@ class ChatPolicy:
             "send_seed": send_seed,
         }
 
+    def leaves_history_alone(self) -> bool:
+        """Internal: whether a turn's history reaches no code of the user's, which could change it."""
+        return "leaves_messages_alone" in vars(type(self._model)) and "complete" not in vars(self._model)
+
     async def __call__(self, turn: Turn) -> Decision:
         params = {"seed": turn.rng.getrandbits(31)} if self._send_seed else {}
         try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from protocol.chat import Content, Message, as_content, images_in, is_messages, text_of
 from protocol.interfaces import Turn
-from protocol.json_data import as_text
+from protocol.json_data import as_text, copy_json
 from protocol.records import StepRecord
 
 
@@ -68,7 +68,7 @@ def inherited_steps_text(turn: Turn, show: Callable[[Any], Any], window: int | N
         if step.invalid is None:
             text = text_of(as_content(seen))
             with suppress(Exception):  # `show` may need the live object, of which only the JSON is left.
-                text = text_of(as_content(show(seen)))
+                text = text_of(as_content(show(copy_json(seen))))
             parts.append(f"{text}\n\nPlayed for you: {as_text(step.action)}\n\n")
             seen = step.observation
     return "".join(parts)

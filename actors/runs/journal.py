@@ -75,7 +75,7 @@ class EpisodeJournal:
         self._unreplayed: dict[int, _Entry] = {}
 
     def append(self, turn: int, digest: int, occurrence: int, reply: Reply) -> None:
-        call = reply.call if reply.call.prompt_token_ids is None else self._chain.shortened(reply.call)
+        call = self._chain.shortened(reply.call, is_kept=False)
         parts = (reply.message, reply.tool_calls or None, call, reply.problem)
         content = dumps(parts if reply.body is None else (*parts, reply.body))
         self._add(b',"reply",%d,%d,%b,%d]\n' % (turn, digest, content, occurrence))
@@ -201,7 +201,7 @@ class Journal:
 
     def __init__(self, directory: Path, on_error: Callable[[OSError], None] = lambda error: None) -> None:
         self.has_failed = False
-        self._path = directory / JOURNAL
+        self._directory, self._path = directory, directory / JOURNAL
         self._on_error = on_error
         self._episodes: dict[tuple[str, int], EpisodeJournal] = {}
         self._descriptor: int | None = None
@@ -214,7 +214,7 @@ class Journal:
                 task_id, sample, *_ = orjson.loads(line)
                 if not is_done(task_id, sample):
                     self.of_episode(task_id, sample).restore(
-                        with_images(line, self._path.parent).rstrip() + b"\n"
+                        with_images(line, self._directory).rstrip() + b"\n"
                     )
             except (ValueError, TypeError):
                 break
@@ -295,7 +295,7 @@ class Journal:
                 self._on_error(error)
 
     def _write(self, descriptor: int, lines: bytes) -> None:
-        _write_all(descriptor, with_references(lines, self._path.parent))
+        _write_all(descriptor, with_references(lines, self._directory))
 
 
 def _write_all(descriptor: int, content: bytes) -> None:

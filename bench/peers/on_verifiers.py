@@ -34,7 +34,10 @@ class ChatTasksConfig(vf.TasksetConfig):
 
 class ChatTasks(vf.Taskset[ChatTask, ChatTasksConfig]):
     def load(self) -> list[ChatTask]:
-        return [ChatTask(vf.TaskData(idx=n, prompt=workload.message(0)), self.config.task) for n in range(self.config.count)]
+        return [
+            ChatTask(vf.TaskData(idx=n, prompt=workload.message(0)), self.config.task)
+            for n in range(self.config.count)
+        ]
 
 
 class ChatConfig(vf.EnvConfig):

@@ -1,7 +1,6 @@
 """Memory for each of 10,000 Sokoban episodes in flight, and the record of 500 turns against that of 50."""
 
 import json
-import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -14,7 +13,7 @@ from actors import ChatPolicy, Limits, Reply, Runtime, Task, Turn, load_environm
 from actors.engine.runtime import block_on
 from actors.models.replies import make_reply
 from bench.chat import Chat
-from bench.harness import Figure, in_fresh_process, require
+from bench.harness import Figure, in_fresh_process, require, resident_bytes
 from bench.standin import REPLY
 from protocol.chat import Message, ModelCall
 from protocol.context import call_model
@@ -52,10 +51,6 @@ def _bytes_per_turn(turns: int) -> float:
         return Path(out, "episodes.jsonl").stat().st_size / turns
 
 
-def _resident_bytes() -> int:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
 async def _hold_many(out: str, turns: int) -> dict[str, int]:
     waiting, all_waiting = 0, anyio.Event()
 
@@ -69,11 +64,11 @@ async def _hold_many(out: str, turns: int) -> dict[str, int]:
 
     sokoban = await load_environment("sokoban")
     async with Runtime(Limits(episodes=IN_FLIGHT, policy=IN_FLIGHT)) as runtime:
-        before = _resident_bytes()
+        before = resident_bytes()
         async with runtime.stream(env=sokoban, policy=policy, max_tasks=IN_FLIGHT, out=out):
             with anyio.fail_after(300):
                 await all_waiting.wait()
-            return {"bytes": _resident_bytes() - before}
+            return {"bytes": resident_bytes() - before}
 
 
 if __name__ == "__main__":

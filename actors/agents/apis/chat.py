@@ -39,12 +39,16 @@ def read_request(body: dict[str, Any]) -> Request:
 
 def _plain(message: dict[str, Any]) -> Message:
     """Without what clients add or drop as they send a message back, such as nulls and marks for a cache."""
-    parts = [
-        {name: value for name, value in part.items() if name != "cache_control"}
-        for part in parts_of(message.get("content"))
-    ]
-    role = text_at(message, "role", "message")
-    plain = {"role": role, "content": text_of(parts) if role == "assistant" else content_of(parts)}
+    role, content = text_at(message, "role", "message"), message.get("content")
+    if not isinstance(content, str):
+        parts = [
+            {name: value for name, value in part.items() if name != "cache_control"}
+            for part in parts_of(content)
+        ]
+        content = text_of(parts) if role == "assistant" else content_of(parts)
+    plain: Message = {"role": role, "content": content}
+    if plain.keys() == message.keys():
+        return plain
     calls = objects(message.get("tool_calls"), "tool_calls")
     if legacy := message.get("function_call"):
         calls = [*calls, {"id": "", "function": legacy}]

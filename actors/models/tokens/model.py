@@ -18,7 +18,7 @@ from actors.models.tokens.samplers import ABORTED, FunctionSampler, LocalSampler
 from actors.models.tokens.server import ServerSampler
 from actors.models.tokens.transcripts import Transcript, Transcripts
 from actors.paths import expanded
-from protocol.chat import Message, ModelCall, Reply, Usage, VersionMark
+from protocol.chat import Message, ModelCall, Reply, Usage, VersionMark, interned_ids
 from protocol.context import call_model, current_episode, reachable_episode
 from protocol.errors import (
     ConfigError,
@@ -75,6 +75,9 @@ class TokenModel:
         policy = ChatPolicy(TokenModel(server, max_tokens=1024))
         ```
     """
+
+    leaves_messages_alone = True
+    """Internal: as for `ChatModel`."""
 
     def __init__(
         self,
@@ -201,8 +204,9 @@ class TokenModel:
             params = settings if longest is None else settings | {"max_tokens": longest - len(ids)}
             if ids and "seed" in params:  # The same seed would draw the same numbers again.
                 params = params | {"seed": params["seed"] + len(ids)}
+            so_far = prompt + array("i", ids) if ids else prompt
             try:
-                piece = await self._sampler.sample(prompt + array("i", ids), params, call, template)
+                piece = await self._sampler.sample(so_far, params, call, template)
             except ContextOverflow:
                 if not ids:
                     raise
@@ -224,7 +228,7 @@ class TokenModel:
             if context is not None:
                 await context.until_may_send(call.id)
                 version = context.weights_version()
-        call.prompt_token_ids, call.token_ids = prompt, ids
+        call.prompt_token_ids, call.token_ids = prompt, interned_ids(ids)
         call.logprobs = logprobs if logprobs.count(None) < len(ids) else None
         call.versions, call.temperature = versions or None, settings["temperature"]
         call.finish_reason = "length" if piece.finish_reason == ABORTED else piece.finish_reason

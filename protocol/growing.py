@@ -1,0 +1,107 @@
+"""Work on a conversation that is done once for each message, although every request repeats the history."""
+
+import zlib
+from array import array
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from protocol.json_data import dumps
+
+T = TypeVar("T")
+Parts = tuple[bytes, ...]
+"""JSON in pieces, which are joined only to be sent."""
+
+_KEPT = 4
+_HISTORY_FIELDS = ("messages", "input", "prompt", "token_ids", "input_ids")
+_LONG_BYTES = 16_384
+"""Below this, encoding a request afresh is quicker than finding what is new in it."""
+
+
+class Growing(Generic[T]):
+    """Remembers what was worked out from a few lists, so that a longer one costs only its new items.
+
+    It compares with copies of its own, so a list in which anything has changed is worked through afresh.
+    Threads may share one, as long as `extend` returns a new value and leaves the old one as it was.
+    """
+
+    __slots__ = ("_empty", "_kept")
+
+    def __init__(self, empty: T) -> None:
+        self._empty = empty
+        self._kept: list[tuple[Any, T]] = []
+        """Each list's copy and its result, latest first."""
+
+    def of(self, items: Sequence[Any], extend: Callable[[T, Sequence[Any]], T]) -> T:
+        """The result for `items`. `extend` takes that of their start, and the items that follow."""
+        items, kept = items if isinstance(items, list | array) else list(items), self._kept
+        found = next((each for each in kept if each[0] == items[: len(each[0])]), None)
+        copies, result = found or (items[:0], self._empty)
+        if new := items[len(copies) :]:
+            result = extend(result, new)
+            new_copies: Any = new if isinstance(new, array) else _copy(new)
+            others = [each for each in kept if each is not found][: _KEPT - 1]
+            self._kept = [(copies + new_copies, result), *others]
+        return result
+
+
+def _copy(value: Any) -> Any:
+    """It shares the strings, which makes both it and a later comparison cheap."""
+    if type(value) is dict:
+        return {key: item if type(item) is str else _copy(item) for key, item in value.items()}
+    if type(value) is list:
+        return [_copy(item) for item in value]
+    return value if value is None or type(value) is str else _SameJson(value)
+
+
+class _SameJson:
+    """Stands for what `==` cannot be trusted with: 1 equals True, and an object may change in place."""
+
+    __slots__ = ("_encoded",)
+
+    def __init__(self, value: Any) -> None:
+        self._encoded = dumps(value)
+
+    def __eq__(self, other: object) -> bool:
+        return dumps(other) == self._encoded
+
+
+def _with_encoded(parts: Parts, items: Sequence[Any]) -> Parts:
+    return *parts, b"," * bool(parts) + dumps(items)[1:-1]
+
+
+class RequestEncoder:
+    """Encodes one episode's requests as `dumps` would. Once they are long, it encodes only what is new."""
+
+    __slots__ = ("_checksum", "_histories")
+
+    def __init__(self) -> None:
+        self._histories: Growing[Parts] | None = None
+        self._checksum: tuple[Parts, int] = (), 0
+        """The parts of the last request up to the end of its history, and their CRC."""
+
+    def encode(self, request: Mapping[str, Any]) -> bytes:
+        return b"".join(self._parts(request))
+
+    def digest(self, request: Mapping[str, Any]) -> int:
+        """The length and the CRC of the encoded request."""
+        parts, (known, crc) = self._parts(request), self._checksum
+        start, tail = parts[:-1], parts[-1]
+        if start[: len(known)] != known:
+            known, crc = (), 0
+        for part in start[len(known) :]:
+            crc = zlib.crc32(part, crc)
+        self._checksum = start, crc
+        return sum(map(len, parts)) << 32 | zlib.crc32(tail, crc)
+
+    def _parts(self, request: Mapping[str, Any]) -> Parts:
+        if self._histories is None:
+            if len(encoded := dumps(request)) >= _LONG_BYTES:
+                self._histories = Growing[Parts](())
+            return (encoded,)
+        fields = list(request.items())
+        for at, (name, value) in enumerate(fields):
+            if name in _HISTORY_FIELDS and isinstance(value, list | array):
+                head = dumps(dict(fields[:at]) | {name: []}).removesuffix(b"]}")
+                tail = b"," + dumps(dict(fields[at + 1 :]))[1:] if fields[at + 1 :] else b"}"
+                return head, *self._histories.of(value, _with_encoded), b"]" + tail
+        return (dumps(request),)

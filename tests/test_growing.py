@@ -1,0 +1,159 @@
+"""A long request is encoded from what is new in it, and is still exactly what its caller gave."""
+
+import zlib
+from array import array
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from actors import Agent, ChatModel, ChatPolicy, Step, Task, run_episodes
+from protocol.growing import Growing, RequestEncoder
+from protocol.json_data import dumps
+from tests.agents.support import post, user
+from tests.standin import completion, stand_in
+
+LONG = "x" * 20_000
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+class Note:
+    def __init__(self):
+        self.text = "a"
+
+    def model_dump(self, mode):
+        return {"text": self.text}
+
+
+def edit(messages, kind, at):
+    message = messages[at % len(messages)]
+    match kind:
+        case "add":
+            messages.append({"role": "user", "content": [{"text": f"é{at}"}], "flag": 1, "note": Note()})
+        case "text":
+            message["content"][0]["text"] += "\ud800"
+        case "equal value":
+            message["flag"] = (1, True, 1.0)[at % 3]
+        case "object":
+            message["note"].text += "b"
+        case "remove" if len(messages) > 1:
+            messages.remove(message)
+        case "reverse":
+            messages.reverse()
+
+
+EDITS = st.sampled_from(["add", "add", "text", "equal value", "object", "remove", "reverse", "none"])
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), EDITS, st.integers(0, 9), st.booleans()), max_size=30))
+def test_whatever_is_done_to_several_histories_each_request_is_encoded_and_digested_as_a_whole_one(edits):
+    encoder, histories = RequestEncoder(), [[] for _ in range(6)]
+    for messages in histories:
+        messages.append({"role": "system", "content": [{"text": LONG}], "flag": 1, "note": Note()})
+    for which, kind, at, has_seed in edits:
+        edit(histories[which], kind, at)
+        request = {"model": f"m{at % 2}", "messages": histories[which]} | ({"seed": at} if has_seed else {})
+        whole = dumps(request)
+        assert encoder.digest(request) == len(whole) << 32 | zlib.crc32(whole)
+        assert encoder.encode(request) == whole
+
+
+def test_token_ids_are_encoded_alike_whether_they_grow_change_or_are_none():
+    encoder, ids = RequestEncoder(), array("i", range(10_000))
+    for change in (ids.reverse, ids.reverse, lambda: ids.extend([7, 8]), ids.reverse, ids.pop):
+        change()
+        assert encoder.encode({"token_ids": ids, "n": 1}) == dumps({"token_ids": ids.tolist(), "n": 1})
+    assert encoder.encode({"token_ids": []}) == b'{"token_ids":[]}'
+
+
+def test_each_item_of_conversations_that_take_turns_is_worked_on_once():
+    seen = []
+
+    def count(total, new):
+        seen.extend(new)
+        return total + len(new)
+
+    growing, chats = Growing(0), {"a": [], "b": []}
+    for turn in range(5):
+        for name, messages in chats.items():
+            messages.append({"content": f"{name}{turn}"})
+            assert growing.of([dict(each) for each in messages], count) == turn + 1
+    assert len(seen) == 10
+
+
+class Reader:
+    def __init__(self, task):
+        self.turns = 0
+
+    async def reset(self):
+        return [user(LONG)]
+
+    async def step(self, reply):
+        self.turns += 1
+        return Step([user(f"page {self.turns}")], terminated=self.turns == 5)
+
+
+class Forgetful(ChatModel):
+    async def complete(self, messages, **params):
+        if len(messages) == 7:
+            messages[2]["content"] = "[forgotten]"
+        return await super().complete(messages, **params)
+
+
+def patched(name, base_url):
+    model = ChatModel(name, base_url=base_url)
+    model.complete = Forgetful(name, base_url=base_url).complete
+    return model
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("make_model", [Forgetful, patched])
+async def test_a_change_to_an_earlier_message_is_sent_and_leaves_the_record_as_it_was(make_model, tmp_path):
+    async with stand_in(*[completion("Go on.")] * 5) as server:
+        policy = ChatPolicy(make_model("m", base_url=server.url))
+        [episode] = (await run_episodes([Task("0")], env=Reader, policy=policy, out=tmp_path)).episodes
+    sent = [request["messages"][2]["content"] for request in server.bodies[1:]]
+    assert sent == ["page 1", "page 1", "[forgotten]", "[forgotten]"]
+    assert episode.steps[0].observation == [user("page 1")]
+
+
+@pytest.mark.anyio
+async def test_a_subclass_of_the_chat_policy_gets_copies_of_the_records():
+    class Meddling(ChatPolicy):
+        async def __call__(self, turn):
+            for step in turn.history:
+                step.observation[0]["content"] = "changed"
+            return await super().__call__(turn)
+
+    async with stand_in(*[completion("Go on.")] * 5) as server:
+        policy = Meddling(ChatModel("m", base_url=server.url))
+        [episode] = (await run_episodes([Task("0")], env=Reader, policy=policy)).episodes
+    assert server.bodies[-1]["messages"][2] == user("changed")
+    assert episode.steps[0].observation == [user("page 1")]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("over_http", [True, False])
+async def test_an_agents_change_to_an_earlier_message_is_sent_and_traced(over_http, tmp_path):
+    async def solve(context):
+        messages = [user(LONG)]
+        for turn in range(4):
+            messages += [{"role": "assistant", "content": "Go on."}, user(f"page {turn}")]
+            if turn == 3:
+                messages[2]["content"] = "[forgotten]"
+            await (post(context, messages=messages) if over_http else context.model.complete(messages))
+
+    class Once(Reader):
+        async def step(self, reply):
+            return Step([], terminated=True)
+
+    async with stand_in(*[completion("Go on.")] * 4) as server:
+        policy = Agent(solve, model=ChatModel("m", base_url=server.url))
+        [episode] = (await run_episodes([Task("0")], env=Once, policy=policy, out=tmp_path)).episodes
+    traced = [episode.trace.messages_of(exchange)[:-1] for exchange in episode.trace.exchanges]
+    assert traced == [request["messages"] for request in server.bodies]
+    assert [messages[2]["content"] for messages in traced] == ["page 0"] * 3 + ["[forgotten]"]
