@@ -282,6 +282,7 @@ class RunConfig:
             env=self.env.reference,
             factory=describe(self.env.factory) if plays_rows(self.env.factory) else None,
             policy=self._policy_description(),
+            tools=self.env.prompt.tools if self.env.prompt else (),
             limits=asdict(self.limits),
             max_tasks=self.max_tasks,
             retries=self.retries,

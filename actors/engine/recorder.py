@@ -114,7 +114,7 @@ class RecorderActor:
         self._doubts += reused.doubts
         self._leg["reuse"] = str(Path.cwd() / reused.directory)
 
-    async def begin_leg(self) -> None:
+    async def begin_leg(self, expected_episodes: int | None) -> None:
         """Makes the first changes to the directory: all or none. Nothing may refuse the run after this."""
 
         def begin(writer: RunWriter, journal: Journal, options: dict[str, Any]) -> None:
@@ -128,7 +128,7 @@ class RecorderActor:
         for problem in self._doubts:
             log(logging.WARNING, "run_differs", logger=WATCH_LOG, run=self._run.id, problem=problem)
         if self._writer is not None and self._journal is not None:
-            options = self._leg | {"warnings": self._doubts}
+            options = self._leg | {"warnings": self._doubts, "expected_episodes": expected_episodes}
             await self._before_start(begin, self._writer, self._journal, options, to_completion=True)
         self._start_clock()
 
@@ -200,13 +200,17 @@ class RecorderActor:
 
     async def sample_load(self) -> None:
         """Writes each stage's load now and then, until it is cancelled."""
-        began, seconds = anyio.current_time(), 0.0
+        began, seconds, due, was_waiting = anyio.current_time(), 0.0, 0.0, False
         while self._writer is not None and (thread := self._thread) is not None:
-            await anyio.sleep(pause_after(seconds))
-            seconds = anyio.current_time() - began
+            await anyio.sleep(min(pause_after(seconds), 1.0))
+            seconds, waiting = anyio.current_time() - began, self._run.outages.describe()
+            # A long run's samples are minutes apart, and the viewer must hear of an outage at once.
+            if seconds < due and bool(waiting) == was_waiting:
+                continue
+            due, was_waiting = seconds + pause_after(seconds), bool(waiting)
             active = {name: meter.active for name, meter in self._run.meters.items()}
             queued = {name: meter.queued for name, meter in self._run.meters.items()}
-            thread.post(partial(self._writer.note_load, seconds, active, queued))
+            thread.post(partial(self._writer.note_load, seconds, active, queued, waiting))
 
     def note_version(self, stats: VersionStats) -> None:
         if isinstance(self._writer, FeedWriter) and self._thread is not None:

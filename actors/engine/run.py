@@ -143,7 +143,7 @@ class Run:
                 run.id = await recorder.claim_directory(run.id)
         if self._opening.cancelled_caught:
             raise _closed()
-        await recorder.begin_leg()
+        await recorder.begin_leg(self.expected_episodes)
         if run.budget is not None and not isinstance(self.config.budget, SharedBudget):
             run.budget.spent.add_spend(recorder.totals.total_spend())
 

@@ -17,6 +17,8 @@ class LoadSample:
     seconds: float
     active: dict[str, int]
     queued: dict[str, int]
+    waiting: tuple[str, ...] = ()
+    """A sentence for each outage or shortage that the run was waiting out."""
 
 
 def pause_after(seconds: float) -> float:

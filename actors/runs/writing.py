@@ -88,8 +88,10 @@ class RunWriter:
             self._episodes.truncate(size)
             raise
 
-    def note_load(self, seconds: float, active: dict[str, int], queued: dict[str, int]) -> None:
-        sample = LoadSample(len(self._header.legs) - 1, round(seconds, 3), active, queued)
+    def note_load(
+        self, seconds: float, active: dict[str, int], queued: dict[str, int], waiting: list[str]
+    ) -> None:
+        sample = LoadSample(len(self._header.legs) - 1, round(seconds, 3), active, queued, tuple(waiting))
         # A gap in a chart is no reason to stop a run.
         with suppress(OSError), (self.directory / LOAD).open("ab") as file:
             file.write(dumps(sample) + b"\n")
