@@ -1,19 +1,21 @@
 """Neon's rules and rewards, the environment that plays one mission, and its scorer."""
 
 import json
+import math
 from typing import Any, NamedTuple, TypedDict
 
 from actors.envs.neon.actions import FACTIONS, THREATS, Action, lacks_a_field, repeats, validated
 from actors.envs.neon.missions import Briefing, Dossier, Target, mission_named
 from protocol.errors import ContractError
 from protocol.interfaces import Score, Step
-from protocol.records import Episode, Task
+from protocol.records import Episode, StepRecord, Task
 
 MAX_STEPS = 24
 PACT_COST = 8
 DEPLOY_COST = 10
 ALLY_AT = 35
 MAX_TRADE = 25
+KEYWORD_SHARE = 0.66
 PRICES = {
     "credits": ("energy", 4),
     "intel": ("credits", 5),
@@ -128,6 +130,30 @@ class Game:
         """The keys of a step's `info` that are also defined before the first step."""
         return {"components": self._components(), "gates": self._gates(), "task_score": self.task_score}
 
+    def shortfalls(self) -> list[str]:
+        """A sentence for each condition of a win that is not met. They give the target away."""
+        target, gates = self._target, self._gates()
+        allies = [ally for ally in target["required_allies"] if ally not in self._alliances]
+        minimums = target["min_resources"].items()
+        low = [
+            f"{name} {self._resources[name]} of {least}"
+            for name, least in minimums
+            if self._resources[name] < least
+        ]
+        words = target["required_message_keywords"]
+        said = sum(word.lower() in self._message for word in words)
+        sentences = {
+            "alliances": f"These were not yet allies: {', '.join(allies)}.",
+            "resources": f"Resources were below their minimums: {', '.join(low)}.",
+            "operation": f"The operation {target['required_operation_code']} was not run.",
+            "sector": f"The way out was {target['extraction_sector']}, not {self._extraction_sector}.",
+            "message": f"The message had {said} of the key words ({', '.join(words)}), "
+            f"and needed {keywords_needed(target)}.",
+        }
+        if self._extraction_sector is None:
+            sentences |= {"sector": "The crew was never extracted.", "message": ""}
+        return [sentences[gate] for gate, is_met in gates.items() if not is_met and sentences[gate]]
+
     @property
     def task_score(self) -> float:
         """The mission's progress, without the partial credit for being ready to operate or to extract."""
@@ -241,7 +267,7 @@ class Game:
             "resources": fractions["resources"] == 1,
             "operation": self._executed,
             "sector": self._extraction_sector == self._target["extraction_sector"],
-            "message": fractions["message_quality"] >= 0.66,
+            "message": fractions["message_quality"] >= KEYWORD_SHARE,
         }
 
     @property
@@ -253,6 +279,10 @@ class Game:
         if self._extraction_sector is not None:
             return "resolved"
         return "max_steps" if len(self._history) >= MAX_STEPS else "ongoing"
+
+
+def keywords_needed(target: Target) -> int:
+    return math.ceil(KEYWORD_SHARE * len(target["required_message_keywords"]))
 
 
 def _mean(values: list[float]) -> float:
@@ -283,7 +313,16 @@ async def score_mission(episode: Episode) -> Score:
         "task_score": played[-1].info["task_score"] if played else _new_game(episode.task).task_score,
         "raw_reward": sum(step.info["raw_reward"] for step in played),
     }
-    return Score(sum(step.reward for step in played), any(step.info["success"] for step in played), scores)
+    has_won = any(step.info["success"] for step in played)
+    explanation = None if has_won else _why_lost(episode.task, played)
+    return Score(sum(step.reward for step in played), has_won, scores, explanation)
+
+
+def _why_lost(task: Task, played: list[StepRecord]) -> str:
+    game = _new_game(task)
+    for step in played:
+        game.play(step.action)
+    return " ".join(game.shortfalls())
 
 
 def _new_game(task: Task) -> Game:

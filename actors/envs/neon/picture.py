@@ -1,12 +1,14 @@
-"""Drawing a mission's state as SVG, for the viewer. It shows requirements, but not the keywords."""
+"""Drawing a mission's state as SVG, for the viewer. It shows what a person needs in order to win."""
 
+import textwrap
 from collections.abc import Iterator, Mapping
 from html import escape
 from typing import Any
 
 from actors.envs.neon.actions import FACTIONS, RESOURCES, SECTORS
-from actors.envs.neon.game import ALLY_AT, WEIGHTS, Game, Observation
+from actors.envs.neon.game import ALLY_AT, WEIGHTS, Game, Observation, keywords_needed
 from actors.envs.neon.missions import Target, mission_named
+from protocol.json_data import as_text
 from protocol.records import Task
 
 _STYLE = """
@@ -17,6 +19,9 @@ text{font:13px system-ui,sans-serif;fill:var(--ink)}.head{font-size:11px;font-we
 .end{text-anchor:end}.mid{text-anchor:middle}.dim{fill:var(--dim)}.high,.critical{fill:var(--hot)}"""
 _RIGHT_COLUMN = 220
 _BAR_WIDTH = 200
+_ADVICE_TOP = 442
+_LINE_HEIGHT = 18
+_LINE_LENGTH = 64
 
 
 def picture(observation: Observation, info: Mapping[str, Any], task: Task) -> str:
@@ -24,6 +29,7 @@ def picture(observation: Observation, info: Mapping[str, Any], task: Task) -> st
     target: Target = mission.target
     info = info or Game(mission.id, mission.input, target).progress_info()
     threat = observation["known_threat"]
+    advice = textwrap.wrap(_how_to_win(mission), _LINE_LENGTH)
     parts = [
         _text(0, 14, f"Turn {observation['step_count']} of {observation['max_steps']}"),
         _text(210, 14, f"Task score {info['task_score']:.2f}", "mid"),
@@ -33,10 +39,25 @@ def picture(observation: Observation, info: Mapping[str, Any], task: Task) -> st
         *_factions(observation, target),
         *_sectors(observation),
         *_components(info["components"]),
+        _text(0, _ADVICE_TOP - _LINE_HEIGHT, "TO WIN", "head"),
+        *(_text(0, _ADVICE_TOP + _LINE_HEIGHT * index, f"{line} ") for index, line in enumerate(advice)),
     ]
+    box = f"0 0 420 {_ADVICE_TOP + _LINE_HEIGHT * len(advice) - 10}"
     drawn = "".join(parts)
+    return f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="{box}"><style>{_STYLE}</style>{drawn}</svg>'
+
+
+def _how_to_win(mission: Task) -> str:
+    """The key words stay a puzzle, except for those that the briefing gives no way to find."""
+    words, needed = mission.target["required_message_keywords"], keywords_needed(mission.target)
+    briefing = mission.input["mission"]
+    clues = as_text([mission.input["objective"], briefing["stakes"], briefing["rumors"]]).lower()
+    hidden = [word for word in words if word.lower() not in clues]
+    given = hidden[: max(0, needed - (len(words) - len(hidden)))]
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 420 398"><style>{_STYLE}</style>{drawn}</svg>'
+        "Light the first four lamps. Then extract from the sector that the briefing points to, with a "
+        f"message that has {needed} of {len(words)} key words. Look for them in the objective, the stakes "
+        "and the rumors." + (f" Also say: {', '.join(given)}." if given else "")
     )
 
 
