@@ -54,15 +54,22 @@ class Race:
     def standings(self) -> list[Lane]:
         """The lanes by mean reward, best first. A lane that did not finish comes after all that did."""
 
-        def rank(lane: Lane) -> tuple[bool, bool, float]:
-            summary = lane.run.summary
-            return (
-                summary.status == "complete",
-                bool(summary.reward),
-                summary.reward.mean if summary.reward else 0,
-            )
+        return sorted(self.lanes, key=_merit, reverse=True)
 
-        return sorted(self.lanes, key=rank, reverse=True)
+    def places(self) -> dict[str, int | None]:
+        """Each lane's place from 1, in the order of `standings`. Equals share one. No reward gets none."""
+        merits = [_merit(lane) for lane in self.standings()]
+        return {
+            lane.name: merits.index(merit) + 1 if lane.run.summary.reward else None
+            for lane, merit in zip(self.standings(), merits, strict=True)
+        }
+
+
+def _merit(lane: Lane) -> tuple[bool, bool, float]:
+    summary = lane.run.summary
+    # Rounded, because the same rewards added up in another order differ in their last digits.
+    mean = float(f"{round(summary.reward.mean, 12):.10g}") if summary.reward else 0
+    return summary.status == "complete", bool(summary.reward), mean
 
 
 @asynccontextmanager
@@ -72,16 +79,20 @@ async def start_race(
     policies: Mapping[str, Policy | str],
     *,
     on_lane_step: Callable[[str, LiveStep], None] | None = None,
+    own_options: Mapping[str, RunOptions] | None = None,
     **options: Unpack[RunOptions],
 ) -> AsyncIterator[Race]:
-    """Starts a run for each policy, in a directory of its own under `out`. Leaving the block stops them."""
+    """Starts a run for each policy, in a directory of its own under `out`. Leaving the block stops them.
+
+    `own_options` replace some of `options` in the lanes that they name.
+    """
     for policy in policies.values():  # Validate every lane before any of them starts.
         RunConfig.build(None, env, policy, runtime.limits, options)
     env = await with_reusable_tasks(env, options.get("max_tasks") or env.default_tasks)
     async with AsyncExitStack() as runs:
         lanes = []
         for number, (name, policy) in enumerate(policies.items(), 1):
-            lane_options = options.copy()
+            lane_options = options | (own_options or {}).get(name, RunOptions())
             if (out := options.get("out")) is not None:
                 lane_options["out"] = Path(out, f"{number}-" + re.sub(r"\W+", "-", name).strip("-")[-60:])
             if on_lane_step is not None:
