@@ -22,7 +22,7 @@ COMMANDS = {
     "check": "Check an environment's contract and determinism.",
     "show": "Show a run's summary, or an episode's transcript.",
     "view": "Browse runs in a web page, and watch or join live games.",
-    "report": "Write a run as one HTML file.",
+    "report": "Write a run, a comparison or a suite as one HTML file.",
     "compare": "Compare two runs task by task.",
     "rescore": "Score a run again, without playing it again.",
     "replay": "Replay a run's actions, and report what differs.",

@@ -19,9 +19,8 @@ _URL_USER = re.compile(r"(?<=://)[^/?#]*@")
 
 Headers = Iterable[tuple[bytes, bytes]]
 
-COOKIE = "episodes_viewer"
 COOKIE_SECONDS = 12 * 3_600
-_COOKIE_VALUE = re.compile(rb"(?:^|;)\s*%s=([0-9]{1,12})\.([0-9a-f]{64})(?=;|$)" % COOKIE.encode())
+_COOKIE = rb"(?:^|;)\s*%s=(([0-9]{1,12})\.[0-9a-f]{16})\.([0-9a-f]{64})(?=;|$)"
 
 
 def keys_from_environment() -> list[str]:
@@ -105,22 +104,38 @@ class CookieSigner:
 
     def __init__(self, lifetime_seconds: int = COOKIE_SECONDS) -> None:
         self.lifetime_seconds = lifetime_seconds
+        # A browser shares cookies between the ports of a host, so each service needs a name of its own.
+        self.name = f"episodes_viewer_{secrets.token_hex(4)}"
+        self._pattern = re.compile(_COOKIE % self.name.encode())
         self._secret = secrets.token_bytes(32)
+        self._revoked: dict[bytes, int] = {}
+        """Each signed-out cookie, with its expiry."""
 
     def issue(self) -> str:
-        """Returns a new cookie value, `EXPIRY.SIGNATURE`."""
-        expiry = str(int(time.time()) + self.lifetime_seconds)
-        return f"{expiry}.{self._signature(expiry.encode())}"
+        """Returns a new cookie value, `EXPIRY.ID.SIGNATURE`."""
+        signed = f"{int(time.time()) + self.lifetime_seconds}.{secrets.token_hex(8)}"
+        return f"{signed}.{self._signature(signed.encode())}"
 
     def accept(self, headers: Headers) -> bool:
-        """Whether a request's headers carry an unexpired cookie from this signer."""
-        sent = (
-            found for name, value in headers if name == b"cookie" for found in _COOKIE_VALUE.findall(value)
-        )
-        return any(
-            hmac.compare_digest(signature.decode(), self._signature(expiry)) and time.time() < int(expiry)
-            for expiry, signature in sent
-        )
+        """Whether a request's headers carry a cookie from this signer that is neither expired nor revoked."""
+        return bool(self._valid_in(headers))
 
-    def _signature(self, expiry: bytes) -> str:
-        return hmac.new(self._secret, expiry, "sha256").hexdigest()
+    def revoke(self, headers: Headers) -> None:
+        """Ends the validity of the cookies in a request's headers, and of any copy of them."""
+        unexpired = {signed: expiry for signed, expiry in self._revoked.items() if time.time() < expiry}
+        self._revoked = unexpired | self._valid_in(headers)
+
+    def _valid_in(self, headers: Headers) -> dict[bytes, int]:
+        sent = (
+            found for name, value in headers if name == b"cookie" for found in self._pattern.findall(value)
+        )
+        return {
+            signed: int(expiry)
+            for signed, expiry, signature in sent
+            if hmac.compare_digest(signature.decode(), self._signature(signed))
+            and time.time() < int(expiry)
+            and signed not in self._revoked
+        }
+
+    def _signature(self, signed: bytes) -> str:
+        return hmac.new(self._secret, signed, "sha256").hexdigest()

@@ -12,23 +12,24 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from actors.engine.config import RunOptions
 from actors.policies.chat import ChatPolicy
-from actors.service.auth import COOKIE
+from actors.service.catalogue import SEEDED_TASKS
 from actors.service.errors import NotAllowed, ServiceError, quoted
 from actors.service.json_response import JsonResponse
 from actors.service.middleware import VIEWER
 from actors.service.state import ServiceState
-from actors.viewer.matches import PERSON, MatchSetup
+from actors.viewer.human import PERSON
+from actors.viewer.matches import MatchSetup
 from actors.viewer.routes import api_routes, page_response
 from actors.viewer.store import RunStore
 from protocol.errors import ActorsError
 from protocol.interfaces import Environment, Picture, Policy
 
 PoliciesFor = Callable[[Environment], Mapping[str, Policy]]
-_MAX_LISTED_TASKS = 100
+_LISTED_TASKS = 100
 
 
 def viewer_routes(state: ServiceState) -> list[BaseRoute]:
@@ -44,10 +45,12 @@ def viewer_routes(state: ServiceState) -> list[BaseRoute]:
     async def sign_in(request: Request) -> Response:
         if not state.keys.accept(request.scope["headers"]):  # A cookie must not be able to renew itself.
             raise ServiceError(401, "signing in takes the key, as X-API-Key")
-        return _with_cookie(request, state.cookie_signer.issue(), state.cookie_signer.lifetime_seconds)
+        signer = state.cookie_signer
+        return _with_cookie(request, signer.name, signer.issue(), signer.lifetime_seconds)
 
     async def sign_out(request: Request) -> Response:
-        return _with_cookie(request, "", 0)
+        state.cookie_signer.revoke(request.scope["headers"])
+        return _with_cookie(request, state.cookie_signer.name, "", 0)
 
     routes = [
         Route("/", page),
@@ -58,10 +61,10 @@ def viewer_routes(state: ServiceState) -> list[BaseRoute]:
     return [Route(VIEWER, add_slash), Mount(VIEWER, routes=routes)]
 
 
-def _with_cookie(request: Request, value: str, seconds: int) -> Response:
+def _with_cookie(request: Request, name: str, value: str, seconds: int) -> Response:
     response, is_secure = JsonResponse({}), request.url.scheme == "https"
     # Without a path, the cookie is scoped to the viewer's, wherever a host app or a proxy has mounted it.
-    response.set_cookie(COOKIE, value, seconds, path=None, secure=is_secure, httponly=True, samesite="strict")
+    response.set_cookie(name, value, seconds, path=None, secure=is_secure, httponly=True, samesite="strict")
     return response
 
 
@@ -76,25 +79,12 @@ def local_viewer(state: ServiceState, policies_for: PoliciesFor) -> ASGIApp:
             return JsonResponse({"detail": error.detail}, error.status_code)
         return JsonResponse({"detail": str(error)}, error.status if isinstance(error, ServiceError) else 422)
 
-    def limit_body(app: ASGIApp) -> ASGIApp:
-        async def check(scope: Scope, receive: Receive, send: Send) -> None:
-            length, limit = dict(scope.get("headers", ())).get(b"content-length", b""), state.caps.body_bytes
-            if scope.get("method") == "POST" and not (length.isdigit() and float(length) <= limit):
-                too_large = JsonResponse(
-                    {"detail": f"a body needs a Content-Length of up to {limit:,} bytes"}, 413
-                )
-                await too_large(scope, receive, send)
-            else:
-                await app(scope, receive, send)
-
-        return check
-
     return Starlette(
         routes=[
             Route("/", page),
             *api_routes(RunStore(state.runs.root), CatalogueMatches(state, policies_for)),
         ],
-        middleware=[Middleware(TrustedHostMiddleware, ["127.0.0.1", "localhost"]), Middleware(limit_body)],
+        middleware=[Middleware(TrustedHostMiddleware, ["127.0.0.1", "localhost"])],
         exception_handlers={ActorsError: on_error, HTTPException: on_error},
     )
 
@@ -115,14 +105,23 @@ class CatalogueMatches:
         loaded = [await served.load({}) for served in self._state.catalogue.environments.values()]
         return {env.name: env.picture for env in loaded}
 
-    async def menu(self, game: str | None, args: Mapping[str, Any]) -> dict[str, Any]:
+    async def menu(self, game: str | None, args: Mapping[str, Any], task: int) -> dict[str, Any]:
+        """The first tasks are listed, and as many more as it takes to reach the one numbered `task`."""
         served = self._state.catalogue.environment(game)
+        listed = islice(await served.tasks(args), max(_LISTED_TASKS, min(task + 1, SEEDED_TASKS)))
+        providers = self._state.catalogue.providers.values()
         return {
             "games": list(self._state.catalogue.environments),
             "game": served.name,
             "choices": served.describe_choices(),
-            "tasks": [task.id for task in islice(await served.tasks(args), _MAX_LISTED_TASKS)],
+            "tasks": [each.id for each in listed],
             "policies": [name for name in self._policies_for(await served.load(args)) if name != PERSON],
+            "notes": [
+                f"The provider {each.name} has no model to offer here. "
+                f"Start the service with --allow {each.name}.model=NAME to add one."
+                for each in providers
+                if each.default_model is None
+            ],
         }
 
     async def set_up(self, game: str, args: Mapping[str, Any], task: int, lanes: list[str]) -> MatchSetup:
@@ -137,8 +136,10 @@ class CatalogueMatches:
         chosen = {name: policies[name] for name in lanes}
         # The engine chooses the task's seed, so that the task is the same in a match as in a run.
         tasks = await served.tasks(args)
+        if task >= len(tasks):
+            raise NotAllowed(f"there is no task {task:,} here; choose one from 0 to {len(tasks) - 1:,}")
         options = self._state.budgets.for_one_episode() | RunOptions(max_turns=caps.steps)
-        return MatchSetup(env, tasks[task % len(tasks)], chosen, options, caps.idle_seconds)
+        return MatchSetup(env, tasks[task], chosen, options, caps.idle_seconds)
 
     @contextmanager
     def reserve(self, lanes: int) -> Iterator[None]:
@@ -147,6 +148,9 @@ class CatalogueMatches:
             for _ in range(lanes):
                 slots.enter_context(self._state.sessions.capacity.slot())
             yield
+
+    def redact(self, text: str) -> str:
+        return self._state.keys.redact_text(text)
 
     def _catalogue_policies(self, env: Environment) -> dict[str, Policy]:
         policies = self._state.catalogue.policies_of(env)

@@ -2,12 +2,15 @@
 
 import functools
 import hashlib
+import re
 from base64 import b64encode
 from importlib.resources import files
 from typing import Literal
 
 Mode = Literal["local", "signed-in", "signed-out", "report"]
-_SCRIPTS = ("dom", "data", "scores", "charts", "runs", "step", "trace", "episode", "controls", "play", "main")
+_STYLE_SHEETS = ("base", "lists", "charts", "transcript", "play")
+_IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+)\.js";\n', re.M)
+_EXPORT = re.compile(r"^export ", re.M)
 _ICON = (
     "data:image/svg+xml,%3Csvg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 16 16'%3E"
     "%3Crect width='16' height='16' rx='4' fill='%233b5bdb'/%3E%3Cpath d='M6 4l6 4-6 4z' fill='white'/%3E"
@@ -27,9 +30,10 @@ def render(mode: Mode, data: bytes = b"") -> str:
 <link rel="icon" href="{_ICON}">
 <style>{style}</style>
 <header id="bar"></header>
+<div id="connection" role="status"></div>
 <main id="page"><noscript>This page needs JavaScript.</noscript></main>
 <script id="data" type="text/plain">{b64encode(data).decode()}</script>
-<script>{script}</script>
+<script type="module">{script}</script>
 </html>
 """
 
@@ -45,7 +49,21 @@ def content_security_policy(mode: Mode) -> str:
 
 @functools.cache
 def _assets() -> tuple[str, str]:
-    def read(name: str) -> str:
-        return (files("actors.viewer") / "assets" / name).read_text(encoding="utf-8")
+    return _joined_modules("main", set()), "\n".join(_read(f"{name}.css") for name in _STYLE_SHEETS)
 
-    return '"use strict";\n' + "\n".join(read(f"{name}.js") for name in _SCRIPTS), read("style.css")
+
+def _joined_modules(name: str, joined: set[str]) -> str:
+    """A module after all that it imports, as one script, because a report is one file.
+
+    The modules then share a scope, so no two may declare the same name at their top level.
+    """
+    if name in joined:
+        return ""
+    joined.add(name)
+    source = _read(f"{name}.js")
+    imported = [_joined_modules(each, joined) for each in _IMPORT.findall(source)]
+    return "".join([*imported, _EXPORT.sub("", _IMPORT.sub("", source))])
+
+
+def _read(name: str) -> str:
+    return (files("actors.viewer") / "assets" / name).read_text(encoding="utf-8")

@@ -11,7 +11,7 @@ from actors import Agent, Budget, ChatPolicy, Decision, Judge, ModelCall, export
 from actors.cli.transcript import transcript
 from actors.engine.trace_builder import TraceBuilder
 from actors.envs.datasets.chat import ask
-from actors.viewer.views import episode_with_pictures
+from actors.viewer.transcript import transcript_of
 from protocol.chat import TokenChain
 from protocol.context import Exchanged
 from protocol.json_data import dumps
@@ -84,7 +84,7 @@ async def test_show_and_the_viewer_give_each_message_once(told):
     assert "Conversation 1: 2 calls to m\n" in shown
     assert "Conversation 3: 1 call to s as small" in shown
     assert (shown.count("Re: Middle."), shown.count("Hmm."), shown.count("3 messages as above")) == (1, 5, 1)
-    assert episode_with_pictures(episode, None)["conversations"][3].parts[0] == 3
+    assert [each["count"] for each in transcript_of(episode) if each["kind"] == "repeated"][-1] == 3
 
 
 async def test_the_sft_export_has_the_policys_conversations_and_trains_on_each_reply_once(told, tmp_path):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 
+import aiohttp
 import anyio
 import httpx
 import uvicorn
@@ -101,3 +102,34 @@ async def all_events(client, run_id, **options):
 
 async def metric(client, name):
     return float(re.search(rf"(?m)^{re.escape(name)} (\S+)$", (await client.get("/metrics")).text)[1])
+
+
+class MatchSocket:
+    """The viewer's page in a match."""
+
+    def __init__(self, socket):
+        self.socket = socket
+
+    async def send(self, **command):
+        await self.socket.send_json(command)
+
+    async def until(self, name):
+        """The events up to the next one of that name. `waiting` depends on timing, and is left out."""
+        seen = []
+        while not seen or seen[-1]["event"] != name:
+            event = await self.socket.receive_json(timeout=30)
+            if event["event"] != "waiting" or name == "waiting":
+                seen.append(event)
+        return seen
+
+
+@asynccontextmanager
+async def playing(client, *lanes, game="walk", **settings):
+    """Starts a match in the viewer of a service that is `on_a_socket`."""
+    token = (await client.get("/viewer/api/menu")).json()["token"]
+    async with (
+        aiohttp.ClientSession(headers={"X-API-Key": KEY}) as http,
+        http.ws_connect(str(client.base_url.join("/viewer/api/match"))) as socket,
+    ):
+        await socket.send_json({"token": token, "game": game, "lanes": lanes, "pause": 0} | settings)
+        yield MatchSocket(socket)

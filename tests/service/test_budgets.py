@@ -4,7 +4,7 @@ import httpx
 import pytest
 
 from actors import ConfigError, Environment, Price, Runtime, create_service
-from tests.service.support import KEY, all_events, events_of, rollout, serve_command, serving, walks
+from tests.service.support import KEY, all_events, playing, rollout, serve_command, serving, walks
 from tests.service.test_runs import holding_from, submit
 from tests.standin import completion, stand_in
 from tests.toys import Gate, Talk, tasks
@@ -170,10 +170,12 @@ async def test_a_rollout_is_truncated_at_the_lowest_ceiling(caps, calls, ending)
 
 
 async def test_a_match_in_the_viewer_is_held_to_the_ceilings():
-    async with stand_in(completion("hi")) as model, talking(model, caps={"run_tokens": 24}) as client:
-        body = {"game": "talk", "lanes": ["mine:m"], "pause": 0}
-        async with client.stream("POST", "/viewer/api/play", json=body, headers={"X-Viewer": "1"}) as reply:
-            assert [event["event"] async for event in events_of(reply)][-1] == "done"
+    async with (
+        stand_in(completion("hi")) as model,
+        talking(model, caps={"run_tokens": 24}, on_a_socket=True) as client,
+        playing(client, "mine:m", game="talk") as match,
+    ):
+        assert (await match.until("done"))[-1]["data"]["ending"] == "token_budget"
     assert len(model.bodies) == 2
 
 

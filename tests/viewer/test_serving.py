@@ -1,5 +1,3 @@
-from contextlib import asynccontextmanager
-
 import anyio
 import httpx
 import pytest
@@ -7,34 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors import Runtime, load_environment, run_episodes
-from actors.service.auth import COOKIE, ApiKeys, CookieSigner
+from actors.service.auth import ApiKeys, CookieSigner
 from actors.service.caps import Caps
 from actors.service.catalogue import Catalogue
 from actors.service.state import ServiceState
 from actors.service.viewer import local_viewer
-from tests.service.support import KEY, events_of, metric, moves, serving, walks
+from tests.service.support import KEY, metric, moves, playing, serving, walks
 from tests.standin import stand_in
 from tests.toys import Gate, one
 from tests.viewer.support import mixed
 
 pytestmark = pytest.mark.anyio
-FROM_A_PAGE = {"X-Viewer": "1"}
-
-
-@asynccontextmanager
-async def playing(client, *lanes, game="walk"):
-    body = {"game": game, "lanes": lanes, "pause": 0}
-    async with client.stream("POST", "/viewer/api/play", json=body, headers=FROM_A_PAGE) as response:
-        events = events_of(response)
-        yield events
-        await events.aclose()
-
-
-async def until(events, name):
-    seen = []
-    while not seen or seen[-1]["event"] != name:
-        seen.append(await anext(events))
-    return seen
 
 
 async def test_the_cookie_opens_the_viewer_and_nothing_else(tmp_path):
@@ -55,16 +36,25 @@ async def test_the_cookie_opens_the_viewer_and_nothing_else(tmp_path):
         assert (await client.get("/viewer/api/run", params={"run": ".."})).status_code == 404
         assert (await client.get("/v1/runs")).status_code == 401
         assert (await client.post("/viewer/sign-in")).status_code == 401
-        assert (await client.post("/viewer/api/play", json={})).status_code == 403
+        assert (await client.post("/viewer/sign-out")).status_code == 200
+        assert (await client.get("/viewer/api/runs")).status_code == 401
 
 
-@given(st.binary(max_size=20), st.integers(0, 74))
+def test_signing_out_ends_only_that_cookie_and_each_service_names_its_own():
+    signer = CookieSigner()
+    mine, theirs = ([(b"cookie", f"{signer.name}={signer.issue()}".encode())] for _ in range(2))
+    signer.revoke(mine)
+    assert (signer.accept(mine), signer.accept(theirs)) == (False, True)
+    assert signer.name != CookieSigner().name
+
+
+@given(st.binary(max_size=20), st.integers(0, 91))
 def test_only_an_unaltered_cookie_from_the_same_signer_is_accepted(other, at):
     signer = CookieSigner()
     cookie = signer.issue()
 
     def accepts(text, by=signer):
-        return by.accept([(b"cookie", other + f"; {COOKIE}={text}; a=b".encode())])
+        return by.accept([(b"cookie", other + f"; {by.name}={text}; a=b".encode())])
 
     assert accepts(cookie)
     assert not accepts(cookie, by=CookieSigner())
@@ -73,7 +63,7 @@ def test_only_an_unaltered_cookie_from_the_same_signer_is_accepted(other, at):
 
 def test_a_cookie_expires():
     signer = CookieSigner(lifetime_seconds=-1)
-    assert not signer.accept([(b"cookie", f"{COOKIE}={signer.issue()}".encode())])
+    assert not signer.accept([(b"cookie", f"{signer.name}={signer.issue()}".encode())])
 
 
 async def test_the_local_viewer_answers_only_to_a_loopback_name(tmp_path):
@@ -85,7 +75,7 @@ async def test_the_local_viewer_answers_only_to_a_loopback_name(tmp_path):
         async with httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1:1") as client:
             for host, status in {"localhost:9": 200, "site.test": 400, "localhost.site.test": 400}.items():
                 assert (await client.get("/api/runs", headers={"Host": host})).status_code == status
-            assert (await client.post("/api/play", content=" " * 2**21)).status_code == 413
+            assert (await client.post("/api/runs", content=" " * 2**21)).status_code == 405
             assert "page" in (await client.get("/api/runs?page=-1")).json()["detail"]
             assert (await client.get("/api/menu?game=other.py")).status_code == 422
             assert (await client.get("/api/menu")).json()["tasks"] == ["0", "1", "2"]
@@ -100,49 +90,47 @@ async def test_a_races_events_are_sent_in_lock_step_and_a_failed_lane_has_no_rew
         raise RuntimeError("no")
 
     async with (
-        serving(walks(one=one, two=two, broken=broken)) as client,
-        playing(client, "broken", "one", "two") as events,
+        serving(walks(one=one, two=two, broken=broken), on_a_socket=True) as client,
+        playing(client, "broken", "one", "two") as match,
     ):
-        sent = await until(events, "race_done")
+        sent = await match.until("result")
     assert [f"{each['event']} {each['data'].get('lane', '')}".strip() for each in sent] == [
-        *("race_meta", "reset broken", "reset one", "reset two", "done broken"),
-        *("think one", "step one", "think two", "step two"),
-        *("think one", "step one", "done one", "think two", "step two", "done two", "race_done"),
+        *("meta", "reset broken", "reset one", "reset two", "done broken", "step one", "step two"),
+        *("step one", "done one", "step two", "done two", "result"),
     ]
-    assert [each["data"]["row"]["reward"] for each in sent if each["event"] == "done"] == [None, 2, 4]
-    assert sent[-1]["data"]["ranking"] == ["two", "one", "broken"]
+    assert [each["data"]["reward"] for each in sent if each["event"] == "done"] == [None, 2, 4]
+    assert sent[-1]["data"]["places"] == [["two", 1], ["one", 2], ["broken", None]]
 
 
 async def test_a_person_takes_a_lane_and_an_unparsable_move_costs_no_turn():
-    async with (
-        serving(on_a_socket=True) as client,
-        playing(client, "random", "you", game="sokoban") as events,
-    ):
-        match = (await until(events, "your_turn"))[0]["data"]["match"]
-
-        async def move(text, match=match):
-            return await client.post(
-                "/viewer/api/move", json={"match": match, "text": text}, headers=FROM_A_PAGE
-            )
-
-        assert "not a move" in (await move('{"actions": ["sideways"]}')).json()["detail"]
-        assert (await move('{"actions": ["up"]}', match="other")).status_code == 404
-        assert (await move('{"actions": ["up"]}')).status_code == 200
-        sent = [each["data"] for each in await until(events, "your_turn") if each["event"] == "think"]
+    async with serving(on_a_socket=True) as client, playing(client, "random", "you", game="sokoban") as match:
+        assert "Steps used: 0" in (await match.until("your_turn"))[-1]["data"]["briefing"]
+        await match.send(move='{"actions": ["sideways"]}')
+        assert "not a move" in (await match.until("move_refused"))[-1]["data"]["message"]
+        await match.send(other=1)
+        assert "other" in (await match.until("move_refused"))[-1]["data"]["message"]
+        await match.send(move='{"actions": ["up"]}')
+        sent = [each["data"] for each in await match.until("your_turn") if each["event"] == "step"]
     assert [(each["lane"], each["turn"]) for each in sent] == [("you", 1), ("random", 1)]
-    assert sent[0]["action"] == ["up"]
+    assert sent[0]["step"]["action"] == ["up"]
 
 
 async def test_a_task_is_the_same_in_a_match_as_in_a_run():
     result = await run_episodes(env=await load_environment("sokoban"), policy="solver", max_tasks=1)
-    async with serving() as client, playing(client, "solver", game="sokoban") as events:
-        assert (await until(events, "reset"))[-1]["data"]["observation"] == result.episodes[0].initial
+    async with serving(on_a_socket=True) as client, playing(client, "solver", game="sokoban") as match:
+        assert (await match.until("reset"))[-1]["data"]["observation"] == result.episodes[0].initial
 
 
 async def test_a_person_who_never_moves_times_out_and_gets_no_reward():
-    async with serving(walks(), caps={"idle_seconds": 0.01}) as client, playing(client, "you") as events:
-        row = (await until(events, "done"))[-1]["data"]["row"]
-    assert (row["reward"], row["message"]) == (None, "no move was made for 0.01 s")
+    async with (
+        serving(walks(), on_a_socket=True, caps={"idle_seconds": 0.01}) as client,
+        playing(client, "you") as match,
+    ):
+        end = (await match.until("done"))[-1]["data"]
+    assert (end["reward"], end["explanation"]) == (
+        None,
+        "TimeoutError in policy: no move was made for 0.01 s",
+    )
 
 
 async def test_a_match_obeys_the_caps_and_ends_when_its_page_disconnects():
@@ -151,24 +139,25 @@ async def test_a_match_obeys_the_caps_and_ends_when_its_page_disconnects():
     async def held(turn):
         await gate.hold()
 
-    async def status_of(**body):
-        reply = await client.post("/viewer/api/play", json={"game": "walk", **body}, headers=FROM_A_PAGE)
-        return reply.status_code
+    async def refusal(*lanes, **settings):
+        async with playing(client, *lanes, **settings) as match:
+            [refused] = await match.until("refused")
+        return refused["data"]["message"]
 
     caps = {"runs": 1, "environments": 1}
     async with serving(walks(held=held, one=one), on_a_socket=True, caps=caps) as client:
-        assert await status_of(lanes=["held", "one"]) == 429
-        for fields in (
-            {"lanes": ["code.py:run"]},
-            {"game": "code.py"},
-            {"base_url": "x"},
-            {"args": {"a": 1}},
-        ):
-            assert await status_of(**{"lanes": ["one"], **fields}) == 422
-        async with playing(client, "held") as events:
-            await until(events, "reset")
+        assert "at its cap of 1 environments" in await refusal("held", "one")
+        assert "no policy" in await refusal("code.py:run")
+        assert KEY not in await refusal(KEY)
+        assert "no environment" in await refusal("one", game="code.py")
+        assert "base_url" in await refusal("one", base_url="x")
+        assert "may not set" in await refusal("one", args={"a": 1})
+        assert "from 0 to 2" in await refusal("one", task=3)
+        assert "not served by this viewer" in await refusal("one", token="another site's guess")
+        async with playing(client, "held") as match:
+            await match.until("reset")
             await gate.holding(1)
-            assert await status_of(lanes=["one"]) == 429
+            assert "at its cap of 1 runs" in await refusal("one")
         with anyio.fail_after(20):
             await client.service._state.runs.capacity.wait_until_empty()
         assert gate.inside == await metric(client, 'episodes_cap_taken{cap="environments"}') == 0
@@ -177,13 +166,14 @@ async def test_a_match_obeys_the_caps_and_ends_when_its_page_disconnects():
 async def test_the_models_that_the_operator_listed_can_play():
     async with stand_in(moves("up")) as model:
         settings = {"providers": {"mine": model.url}, "allow": {"mine": {"model": ["small"]}}}
-        async with serving(caps={"steps": 1}, **settings) as client:
+        async with serving(caps={"steps": 1}, on_a_socket=True, **settings) as client:
             assert "mine:small" in (await client.get("/viewer/api/menu")).json()["policies"]
-            async with playing(client, "mine:small", game="sokoban") as events:
-                meta, _, think, _, done = await until(events, "done")
+            async with playing(client, "mine:small", game="sokoban") as match:
+                meta, _, played, done = await match.until("done")
     assert meta["data"]["lanes"] == [{"name": "mine:small", "model": "small"}]
-    assert (think["data"]["action"], think["data"]["prompt"][0]["role"]) == (["up"], "system")
-    assert done["data"]["row"]["ending"] == "max_turns"
+    step = played["data"]["step"]
+    assert (step["action"], step["prompt"][0]["role"]) == (["up"], "system")
+    assert done["data"]["ending"] == "max_turns"
 
 
 async def test_arguments_that_nest_too_deeply_are_refused():

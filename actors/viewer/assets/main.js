@@ -1,57 +1,72 @@
-// The entry point: the navigation bar, the sign-in form, and routing from the URL's hash to a page.
+// The entry point: the navigation bar, and routing from the address to a page.
 
-const PAGES = MODE === "report"
-  ? { run: runPage, episode: episodePage }
-  : { runs: runsPage, run: runPage, episode: episodePage, play: playPage, race: playPage };
-const SECTIONS = { Runs: ["runs", "run", "episode"], Play: ["play"], Race: ["race"] };
+import { address, currentAddress, MODE } from "./address.js";
+import { comparePage } from "./compare-page.js";
+import { fill, h } from "./dom.js";
+import { episodePage } from "./episode-page.js";
+import { pairPage } from "./pair-page.js";
+import { playPage } from "./play-page.js";
+import { runPage } from "./run-page.js";
+import { runsPage } from "./runs-page.js";
+import { fetchView } from "./server.js";
+import { signInPage, signOut } from "./sign-in.js";
+import { suitePage } from "./suite-page.js";
+import { errorNotice } from "./widgets.js";
 
-function signInPage(page) {
-  const [key, problem] = [h("input.wide", { type: "password", autocomplete: "current-password", required: true }), h("div")];
-  async function onsubmit(event) {
-    event.preventDefault();
-    try {
-      if (/[^ -~]/.test(key.value.trim())) throw new Error("That is not the service's key.");
-      await post("sign-in", {}, null, { "X-API-Key": key.value.trim() });
-      location.reload();
-    } catch (error) {
-      fill(problem, warnings([error.message.startsWith("the key") ? "That is not the service's key." : error.message]));
-    }
-  }
-  const about = h("p.dim", "Enter this service's key, the one in ", h("code", "ENVIRONMENT_API_KEY"), ".");
-  fill(page, h("form.card.sign-in", { onsubmit }, h("h1", "Sign in"), about, field("Key", key), problem, h("button.primary", "Sign in")));
-  key.focus();
-}
-
-function drawBar(current) {
-  const link = ([title, pages]) => h("a", { href: address(pages[0]), "aria-current": pages.includes(current) && "page" }, title);
-  const signOut = () => post("sign-out", {}).then(() => location.reload());
-  fill(
-    document.getElementById("bar"),
-    h("span.brand", MODE === "report" ? "episodes report" : "episodes"),
-    (MODE === "local" || MODE === "signed-in") && h("nav", Object.entries(SECTIONS).map(link)),
-    h("span.gap"),
-    MODE === "signed-in" && h("button", { onclick: signOut }, "Sign out"),
-  );
-}
+const READING_PAGES = {
+  run: runPage,
+  episode: episodePage,
+  compare: comparePage,
+  pair: pairPage,
+  suite: suitePage,
+};
+const PAGES =
+  MODE === "report" ? READING_PAGES : { ...READING_PAGES, runs: runsPage, play: playPage, race: playPage };
+const SECTIONS = { runs: "Runs", play: "Play", race: "Race" };
 
 let pageController;
 
+function drawBar(current) {
+  const section = Object.hasOwn(SECTIONS, current) ? current : "runs";
+  const link = ([page, title]) =>
+    h("a", { href: address(page), "aria-current": page === section && "page" }, title);
+  const onSignOut = () => signOut().catch(showError);
+  fill(
+    document.getElementById("bar"),
+    h("a.brand", { href: "#/" }, MODE === "report" ? "episodes report" : "episodes"),
+    (MODE === "local" || MODE === "signed-in") && h("nav", Object.entries(SECTIONS).map(link)),
+    h("span.gap"),
+    MODE === "signed-in" && h("button", { onclick: onSignOut }, "Sign out"),
+  );
+}
+
+function showError(error) {
+  const main = document.getElementById("page");
+  main.querySelector(":scope > .empty")?.remove();
+  main.prepend(errorNotice(error, MODE !== "report" && h("button", { onclick: openPage }, "Try again")));
+}
+
+/** The page that the address names, or else the list of runs, or the first page of a report. */
+function pageToOpen(signal) {
+  const asked = currentAddress();
+  if (Object.hasOwn(PAGES, asked.page)) return asked;
+  return MODE === "report" ? fetchView("start", {}, signal) : { page: "runs", params: {} };
+}
+
 async function openPage() {
   pageController?.abort();
-  const { signal } = (pageController = new AbortController());
-  const [, asked, query] = location.hash.match(/^#\/(\w*)\??(.*)$/s) ?? [];
-  const name = Object.hasOwn(PAGES, asked) ? asked : Object.keys(PAGES)[0];
-  const page = document.getElementById("page");
-  drawBar(name);
-  if (MODE === "signed-out") return signInPage(page);
-  fill(page, h("p.empty", "Loading…"));
+  pageController = new AbortController();
+  const { signal } = pageController;
+  const main = document.getElementById("page");
+  drawBar(currentAddress().page);
+  if (MODE === "signed-out") return signInPage(main);
+  fill(main, h("p.empty", "Loading…"));
   scrollTo(0, 0);
   try {
-    await PAGES[name](page, Object.fromEntries(new URLSearchParams(query)), signal, name);
+    const { page, params } = await pageToOpen(signal);
+    await PAGES[page](main, params, signal, page);
   } catch (error) {
-    if (signal.aborted) return;
-    page.querySelector(":scope > .empty")?.remove();
-    page.prepend(h("div.warning.failure.row", { role: "alert" }, h("span.gap", error.message), h("button", { onclick: openPage }, "Try again")));
+    if (!signal.aborted) showError(error);
   }
 }
 

@@ -1,48 +1,102 @@
-// Displays scores, each with its denominator and the share of moves that were the policy's own.
+// Displays scores, each with its denominator, its interval and the share of moves that were the policy's own.
 
-const LABELS = ["native", "fallback", "guardrail", "invalid"];
-const labelOf = (step) => (step.invalid != null ? "invalid" : step.source);
-const labelCounts = (steps) => LABELS.map((label) => steps.filter((step) => labelOf(step) === label).length);
+import { h } from "./dom.js";
+import { costText, count, duration, largest, number, percent, plural, smallest, sum } from "./format.js";
+import { plainRow, table, warnings } from "./widgets.js";
 
-function shares(values, steps = sum(values)) {
-  if (!steps) return h("span.dim", "no steps");
-  const parts = LABELS.map((label, at) => [label, values[at] / sum(values)]);
-  const piece = ([label, share]) => {
-    const node = h("i", { "data-kind": label });
-    node.style.width = `${share * 100}%`;
-    return node;
-  };
-  const word = ([label, share]) => h("span", { "data-kind": share ? label : null }, `${percent(share)} ${label}`);
-  const named = parts.filter(([label, share]) => share || label !== "invalid");
-  return h("div.shares", h("div.strip", parts.map(piece)), h("div.words", named.map(word)));
+export const LABELS = ["native", "fallback", "guardrail", "invalid"];
+
+export function labelOf(step) {
+  return step.invalid == null ? step.source : "invalid";
 }
 
-const summaryShares = (summary) => shares(LABELS.map((label) => summary.step_shares[label] ?? 0), summary.steps);
-const rewardText = (reward) => (reward == null ? h("span.dim", "no reward") : number(reward));
-const scoredOf = (summary) => `${count(summary.scored)} of ${plural(summary.episodes, "episode")} scored`;
-
-function interval(estimate, form) {
-  if (!estimate) return null;
-  const varies = estimate.low != null && estimate.low !== estimate.high;
-  return varies ? `95% interval ${form(estimate.low)} to ${form(estimate.high)}` : "no interval";
+export function labelCounts(steps) {
+  return LABELS.map((label) => steps.filter((step) => labelOf(step) === label).length);
 }
 
-function tile(title, value, ...lines) {
-  return h("div.card.tile", h("h2", title), h("div.big", value), lines.map((line) => line && h("div.dim", line)));
+/** A bar in parts, each a pair of its kind and its share of the width. */
+export function strip(parts) {
+  const piece = ([kind, share]) => h("i", { "data-kind": kind, style: { width: `${share * 100}%` } });
+  return h("div.strip", parts.map(piece));
 }
 
-function summaryTiles(summary) {
-  const { reward, success } = summary;
-  const rest = `${count(summary.failed)} failed, ${count(summary.cancelled)} cancelled, ${count(summary.unscored)} unscored`;
+/** Who made the moves. `amounts` are in the order of `LABELS`. */
+export function shares(amounts) {
+  const total = sum(amounts);
+  if (!total) return h("span.dim", "no steps");
+  const parts = LABELS.map((label, at) => [label, amounts[at] / total]);
+  const named = parts.filter(([label, share]) => share > 0 || label === "native");
+  const word = ([label, share]) => h("span", { "data-kind": label }, `${percent(share)} ${label}`);
+  return h("div.shares", strip(parts), h("div.words", named.map(word)));
+}
+
+export function summaryShares(summary) {
+  return shares(LABELS.map((label) => summary.step_shares[label] ?? 0));
+}
+
+export function moveWarnings(labels) {
+  const hasNoOwnMove = sum(labels) > 0 && labels[0] === 0;
+  return warnings([hasNoOwnMove && "No move here was the policy's own, so this says nothing of its skill."]);
+}
+
+export function rewardText(reward) {
+  return reward == null ? h("span.dim", "no reward") : number(reward);
+}
+
+export function scoredOf(summary) {
+  return `${count(summary.scored)} of ${plural(summary.episodes, "episode")} scored`;
+}
+
+function hasInterval({ low, high }) {
+  return low != null && low !== high;
+}
+
+export function rangeText(estimate, form) {
+  return hasInterval(estimate) ? `${form(estimate.low)} to ${form(estimate.high)}` : "no interval";
+}
+
+export function intervalText(estimate, form) {
+  return hasInterval(estimate) ? `95% interval ${rangeText(estimate, form)}` : "no interval";
+}
+
+/** The range that holds some estimates with their intervals, and 0. */
+export function scaleOf(estimates) {
+  const values = estimates.flatMap(({ mean, low, high }) => [mean, low ?? mean, high ?? mean]);
+  return [smallest([0, ...values]), largest([0, ...values])];
+}
+
+/** An estimate as a dot in its interval, with a line at 0. */
+export function intervalBar({ mean, low, high }, [least, most], kind = "active") {
+  const place = (value) => (100 * (value - least)) / (most - least || 1);
+  const band = { left: `${place(low ?? mean)}%`, right: `${100 - place(high ?? mean)}%` };
   return h(
-    "div.tiles",
-    tile("Mean reward", rewardText(reward?.mean), scoredOf(summary), interval(reward, number)),
-    success && tile("Success", percent(success.mean), `of ${plural(success.count, "scored episode")}`, interval(success, percent)),
-    tile("Episodes", count(summary.episodes), rest),
-    tile("Steps", count(summary.steps), summaryShares(summary)),
+    "div.interval",
+    { "data-kind": kind },
+    h("i.zero", { style: { left: `${place(0)}%` } }),
+    h("i.band", { style: band }),
+    h("i.dot", { style: { left: `${place(mean)}%` } }),
   );
 }
 
-function moveWarnings(labels) {
-  return warnings(sum(labels) && !labels[0] ? ["No move here was the policy's own, so this says nothing of its skill."] : []);
+/** What a difference of B minus A shows, in the words of `episodes compare`. */
+export function verdictOf({ low, high }) {
+  if (low == null) return { words: "there is no interval", kind: "unsure" };
+  if (low > 0) return { words: "B is higher", kind: "success" };
+  return high < 0 ? { words: "A is higher", kind: "error" } : { words: "it could be chance", kind: "unsure" };
+}
+
+/** Calls, tokens, time and cost for each role, from a `spend_by_role`. */
+export function spendTable(spendByRole) {
+  const known = (value, form) => (value == null ? h("span.dim", "unknown") : form(value));
+  const row = ([role, spend]) =>
+    plainRow(
+      role,
+      count(spend.calls),
+      known(spend.input_tokens, count),
+      known(spend.output_tokens, count),
+      known(spend.seconds || null, (seconds) => duration(seconds / spend.calls)),
+      known(spend.cost, (cost) => `${costText(cost)}${spend.calls_without_cost ? " or more" : ""}`),
+    );
+  const headings = ["Role", "Calls", "Tokens in", "Tokens out", "Time a call", "Cost"];
+  return h("div.spend", table(headings, Object.entries(spendByRole).map(row)));
 }
