@@ -4,6 +4,9 @@ VENV ?= .venv
 CACHE ?= $(HOME)/.cache/episode-actors
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# Biome lints and formats the viewer's JavaScript and CSS. Only `make lint` needs it, and npm to install it.
+BIOME_VERSION := 2.6.9
+BIOME := $(CACHE)/biome-$(BIOME_VERSION)/node_modules/.bin/biome
 
 .PHONY: run test test-all test-heavy test-lowest lowest-venv real-parts install-checks lint bench peers
 
@@ -33,9 +36,13 @@ real-parts: $(CACHE)/synth-ai-0.2.14 $(CACHE)/synth-ai-0.4.12 $(CACHE)/openenv/.
 real-parts: $(CACHE)/agents/.installed $(CACHE)/verl
 
 # All that the checks need, so that they can then run side by side.
-install-checks: real-parts lowest-venv $(VENV)/.installed-test $(VENV)/.installed-lint
+install-checks: real-parts lowest-venv $(VENV)/.installed-test $(VENV)/.installed-lint $(BIOME)
 
-lint: $(VENV)/.installed-lint
+$(BIOME):
+	npm install --prefix $(CACHE)/biome-$(BIOME_VERSION) --silent --no-audit --no-fund --ignore-scripts @biomejs/biome@$(BIOME_VERSION)
+
+lint: $(VENV)/.installed-lint $(BIOME)
+	$(BIOME) ci --error-on-warnings
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
