@@ -46,7 +46,7 @@ def transcript_of(episode: Episode) -> list[Entry]:
     builder = _Builder(episode)
     steps = episode.steps
     if not steps or steps[0].prompt is None:  # A model's prompt already shows each observation.
-        builder.add_value("observation", episode.initial, user=_name_of_user(episode.calls))
+        builder.add_value("observation", episode.initial, user=builder.user)
     for number, step in enumerate(steps, 1):
         builder.add_step(number, step, is_shown_next=number < len(steps) and steps[number].prompt is not None)
     builder.add_trace_of(len(steps) + 1)
@@ -70,6 +70,8 @@ def is_chat(value: Any) -> bool:
 class _Builder:
     def __init__(self, episode: Episode) -> None:
         self.entries: list[Entry] = []
+        is_simulated = any(call.known_role == USER for call in episode.model_calls())
+        self.user = "simulated user" if is_simulated else USER
         self._open_calls: list[dict[str, Any]] = []
         """Those of the latest reply that have no result yet."""
         self._trace = trace = episode.trace or Trace()
@@ -98,7 +100,7 @@ class _Builder:
             self.add_value("played instead", step.action)
         self._add_remarks(step)
         if not is_shown_next:
-            self.add_value("observation", step.observation, user=_name_of_user(step.calls))
+            self.add_value("observation", step.observation, user=self.user)
         if step.info.keys() - _OWN_INFO:
             self.entries.append({"kind": "info", "value": step.info})
 
@@ -178,10 +180,6 @@ class _Builder:
                     del self._open_calls[at]
                     return True
         return False
-
-
-def _name_of_user(calls: Sequence[ModelCall]) -> str:
-    return "simulated user" if any(call.known_role == USER for call in calls) else USER
 
 
 def _step_entry(number: int, step: StepRecord) -> Entry:
