@@ -303,6 +303,12 @@ def reachable_episode() -> EpisodeContext | None:
     return context if context is None or context.resources.on_runtime_thread else context.from_thread()
 
 
+def patient_episode() -> EpisodeContext | None:
+    """The current episode, if its calls are to wait out an outage."""
+    context = reachable_episode()
+    return context if context is not None and context.patience and not has_fallback.get() else None
+
+
 def call_model(
     model: str, request: Mapping[str, Any] | None, send: SendRequest, provider: str | None = None
 ) -> Awaitable[Reply]:

@@ -9,6 +9,9 @@ from protocol.errors import ContractError
 from protocol.interfaces import Environment, Tasks
 from protocol.records import Task
 
+MIX = "mix"
+"""The name of an environment that `mix` made."""
+
 
 class MixedTasks(ABC):
     """The tasks of a mix. `parts` has each environment and its weight, by name."""

@@ -134,5 +134,5 @@ class _ForkTasks(DerivedTasks):
     async def validate_tasks(self, most: int | None, scorer: Scorer | None) -> int:
         return 1
 
-    def origins(self, task_id: str) -> dict[int, Episode]:
+    def origins(self, index: int) -> dict[int, Episode]:
         return dict.fromkeys(range(self._samples), self._origin)

@@ -74,7 +74,9 @@ class SourceRun:
     def missing_data(self) -> list[str]:
         """Phrases that say why episodes may be missing. Read `episodes` to the end first."""
         missing_data = []
-        if self.header.status != "complete":
+        if self.settings.get("feed"):
+            missing_data.append("is a feed's, which keeps only its latest episodes, from changing weights")
+        elif self.header.status != "complete":
             missing_data.append(
                 f"did not play all its episodes ({self.header.status}), and short ones finish first"
             )
@@ -128,8 +130,10 @@ class RecordedTasks(DerivedTasks):
     async def validate_tasks(self, most: int | None, scorer: Scorer | None) -> int:
         return min(self._count, most or self._count)
 
-    def origins(self, task_id: str) -> dict[int, Episode]:
-        episodes = (self.episode(task_id, sample) for sample in range(self._source.settings["samples"]))
+    def origins(self, index: int) -> dict[int, Episode]:
+        member = self._read(f"task {index}")
+        assert member is not None
+        episodes = (self.episode(member.task_id, sample) for sample in self._group_of(member))
         origins = (self._origin(episode) for episode in episodes if episode)
         return {origin.sample: origin for origin in origins if origin}
 
@@ -141,14 +145,20 @@ class RecordedTasks(DerivedTasks):
         offsets = self._offsets
         for offset, episode in self._source.episodes():
             self.episodes += 1
-            if offsets.get(f"seen:{episode.task_id}") is None:
+            if offsets.get(seen := f"seen {self._group_of(episode).start}:{episode.task_id}") is None:
                 try:
                     check_task(episode.task)
                 except ValueError as error:
                     raise ConfigError(f"task {episode.task_id!r} cannot be scored: {error}") from None
-                offsets[f"seen:{episode.task_id}"] = offsets[f"task {self._count}"] = offset
+                offsets[seen] = offsets[f"task {self._count}"] = offset
                 self._count += 1
             offsets[f"{episode.sample}:{episode.task_id}"] = offset
+
+    def _group_of(self, episode: Episode) -> range:
+        """The numbers of its group's samples. A feed's go on from one epoch to the next."""
+        size = self._source.settings["samples"]
+        first = episode.sample - episode.sample % size
+        return range(first, first + size)
 
     def _read(self, key: str) -> Episode | None:
         if (offset := self._offsets.get(key)) is None:

@@ -273,7 +273,7 @@ class RunConfig:
         if user := user_settings(self.env.factory):
             own |= _recordable(user=user)
         if self.feed is not None:
-            own |= {"feed": True}
+            own |= {"feed": self.feed.id}
         return own | _recordable(**self.tasks.settings) if isinstance(self.tasks, DerivedTasks) else own
 
     def leg_options(self) -> dict[str, Any]:

@@ -168,5 +168,5 @@ class _PlayedEpisode(DerivedTasks):
     def __iter__(self) -> Iterator[Task]:
         yield self._episode.task
 
-    def origins(self, task_id: str) -> dict[int, Episode]:
+    def origins(self, index: int) -> dict[int, Episode]:
         return {0: self._episode}

@@ -50,6 +50,7 @@ class _OpenCall:
     sent_at: tuple[float, ...] = ()
     """By each of the episode's clocks."""
     feed_version: int | None = None
+    """None unless it is a feed's call to the model that is being trained."""
 
 
 class RunEpisodeContext(EpisodeContext):
@@ -75,7 +76,7 @@ class RunEpisodeContext(EpisodeContext):
         """The part of the episode's budget for which a call was refused, if one was."""
         self.trace: TraceBuilder | None = None
         self._agent_slots: AgentSlots | None = None
-        self._own_deadlines = 0
+        self._own_deadlines = self._awaiting_weights = 0
         self._run, self._task_index = run, task_index
         self._open: dict[int, _OpenCall] = {}
         self._asked: dict[int, int] = {}
@@ -116,7 +117,9 @@ class RunEpisodeContext(EpisodeContext):
             await run.until_journalled()
         while run.disk_shortage is not None:  # A reply that could not be journalled might be paid for twice.
             await wait_for_shortage(self, run.disk_shortage, tries := tries + 1)
-        if feed is not None and feed.is_updating and call is not None and call.record.is_policys:
+        if feed is not None and not (call is not None and feed.uses_weights(call.record)):
+            feed = None
+        if feed is not None and feed.is_updating:
             await self._wait_for_weights(feed, call_id)
         if run.budget is not None:
             self._require_episode_budget()
@@ -125,9 +128,10 @@ class RunEpisodeContext(EpisodeContext):
         if (call := self._open.get(call_id)) is None:
             self._end_request(None)
             return False
-        if feed is not None and call.record.is_policys:
-            feed.begin_request(self._task_index)
-            call.feed_version = call.feed_version if call.was_sent else feed.pacer.version
+        if feed is not None:
+            feed.begin_request(self._task_index, call.record)
+            if call.feed_version is None or not call.was_sent:
+                call.feed_version = feed.pacer.version
         call.is_in_flight = call.was_sent = True
         self._take_back_slot()
         if call_id in self._held_up and not run.outages.is_down(call.record.model):
@@ -330,12 +334,22 @@ class RunEpisodeContext(EpisodeContext):
                 raise EpisodeBudgetSpent(self.refused_for)
 
     async def _wait_for_weights(self, feed: FeedState, call_id: int) -> None:
-        """An update is not the policy's doing, so the episode's clocks stand still, and its slot is lent."""
+        """An update is not the policy's doing, so the episode's clocks stand still.
+
+        Its slots are lent, as the update may be waiting for an evaluation that needs them.
+        """
         self._set_held_up(call_id, True)
         self._lend_slot_if_idle()
+        slots = self._run.runtime.episode_slots
+        if not self._awaiting_weights:
+            slots.lend()
+        self._awaiting_weights += 1
         try:
             await feed.until(lambda: not feed.is_updating)
         finally:
+            self._awaiting_weights -= 1
+            if not self._awaiting_weights:
+                slots.take_back()
             self._set_held_up(call_id, call_id in self._waits)
 
     def _end_request(self, call: _OpenCall | None) -> None:

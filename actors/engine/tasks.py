@@ -31,8 +31,8 @@ class DerivedTasks(ABC):
     def __iter__(self) -> Iterator[Task]: ...
 
     @abstractmethod
-    def origins(self, task_id: str) -> Mapping[int, Episode]:
-        """The task's samples, each with the record that it starts from."""
+    def origins(self, index: int) -> Mapping[int, Episode]:
+        """The samples of the task at `index`, each with the record that it starts from."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,14 +75,14 @@ async def draw_tasks(tasks: Tasks, most: int | None, run_seed: int) -> AsyncGene
             except (StopIteration, StopAsyncIteration):
                 return
             task = index_task(index, given, run_seed)
-            if (earlier := seen.get(task.recorded.id)) is not None:
+            if isinstance(tasks, DerivedTasks):  # A feed's task comes once for each epoch.
+                task = replace(task, origins=tasks.origins(index))
+            elif (earlier := seen.get(task.recorded.id)) is not None:
                 raise ConfigError(
                     f"tasks {earlier} and {index} have the same id, {task.recorded.id!r}; give each its own, "
                     "and use samples= (-k) to play a task several times"
                 )
             seen[task.recorded.id] = index
-            if isinstance(tasks, DerivedTasks):
-                task = replace(task, origins=tasks.origins(task.recorded.id))
             yield task
             index += 1
             if index % _YIELD_EVERY == 0:  # A resume that skips finished tasks would never yield otherwise.

@@ -10,7 +10,7 @@ from actors.hooks.wrapper import InnerPolicy, Wrapper, describe
 from actors.runs.settings import describe_prompt
 from protocol.errors import ConfigError
 from protocol.interfaces import Decision, EnvFactory, Environment, Score, Scorer, Tasks, Turn, ValidatedTasks
-from protocol.mixes import MixedTasks, part_name, part_of
+from protocol.mixes import MIX, MixedTasks, part_name, part_of
 from protocol.records import Episode, Task
 
 Parts = Mapping[str, Environment]
@@ -51,7 +51,7 @@ def mix(parts: Mapping[str, tuple[Environment | EnvFactory, float]]) -> Environm
         scorer=_Scorer(envs) if any(env.scorer for env in envs.values()) else None,
         group_scorer=_GroupScorer(envs) if any(env.group_scorer for env in envs.values()) else None,
         baselines={name: _Baseline(envs, name) for name in shared},
-        name="mix",
+        name=MIX,
         args={name: _described(env, weight) for name, (env, weight) in weighted.items()},
         parts=envs,
     )

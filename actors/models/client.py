@@ -35,12 +35,11 @@ from actors.models.transport import (
 from actors.runs.list_prices import has_list_price
 from protocol.chat import Attempt, ModelCall, Reply
 from protocol.context import (
-    EpisodeContext,
     RuntimeResources,
     Trouble,
     call_model,
     current_episode,
-    has_fallback,
+    patient_episode,
     reachable_episode,
 )
 from protocol.errors import ContextOverflow, FatalModelError, ModelError, Shortage
@@ -158,7 +157,7 @@ class Client:
         tries.last_failed = time.monotonic()
         await sleep(wait)
         tries.retries += 1
-        if _patient_episode() and self._health.has_answered_since(tries.first_failed):
+        if patient_episode() and self._health.has_answered_since(tries.first_failed):
             tries.saw_endpoint_work()
 
     def _is_exhausted(self, tries: _Tries, failure: RequestFailure) -> bool:
@@ -175,7 +174,7 @@ class Client:
         """Returns True if the failure may have been an outage, and the request is to be sent again now."""
         if (context := reachable_episode()) is not None:
             context.call_waits(call.id, True)
-        if (context := _patient_episode()) is None:
+        if (context := patient_episode()) is None:
             return False
         cause = f"{failure.endpoint}: {failure.message}"
         context.begin_wait(call.id, Trouble("retry", call.model, cause))
@@ -286,7 +285,7 @@ class Client:
             self._has_connected |= lost.connected
             # Once some calls have got through, others need only wait for those to free their connections.
             if isinstance(lost, OutOfDescriptors):
-                can_wait = self._has_connected or _patient_episode() is not None
+                can_wait = self._has_connected or patient_episode() is not None
                 outcome = RequestFailure("no_descriptor" if can_wait else "retry", str(lost))
             else:
                 timed_out = isinstance(lost, TimedOut)
@@ -348,12 +347,6 @@ class Client:
 _ABANDONED = RequestFailure("fail", "the request was abandoned")
 
 
-def _patient_episode() -> EpisodeContext | None:
-    """The current episode, if its calls are to wait out an outage."""
-    context = reachable_episode()
-    return context if context is not None and context.patience and not has_fallback.get() else None
-
-
 def _limited_as(endpoint: Endpoint) -> Hashable:
     """A provider limits each model and key apart. One's own server is limited as a whole."""
     return endpoint.url, endpoint.provider and (endpoint.model, frozenset(endpoint.secrets()))
@@ -382,7 +375,7 @@ async def _ask_to_send(limiter: EndpointLimiter, call: ModelCall) -> None:
 
 
 async def _wait_for_descriptor(message: str, tries: int) -> None:
-    if (context := _patient_episode()) is not None:
+    if (context := patient_episode()) is not None:
         await wait_for_shortage(context, Shortage("file descriptors", DESCRIPTOR_REMEDY), tries)
         return
     if (context := reachable_episode()) is not None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from actors.runs.files import EPISODES, FEED, HEADER, Header, position_in, read_lines, sync
+from actors.runs.files import EPISODES, FEED, HEADER, Header, position_in, read_header, read_lines, sync
 from actors.runs.images import IMAGES, REFERENCE, with_references
 from actors.runs.writing import RunWriter
 from protocol.errors import ConfigError
@@ -56,10 +56,11 @@ class FeedWriter(RunWriter):
         self._bytes = 0
 
     def claim(self, run_id: str, settings: dict[str, Any], *, resume: bool) -> Header:
-        if self._is_played_again is None and (self.directory / HEADER).exists():
+        is_used = (self.directory / HEADER).exists()
+        if is_used and read_header(self.directory).settings.get("feed") != settings["feed"]:
             raise ConfigError(
-                f"{self.directory} already holds a run; "
-                "go on from a checkpoint with state=, or name a new directory"
+                f"{self.directory} already holds another run; "
+                "go on from a checkpoint of that with state=, or name a new directory"
             )
         return super().claim(run_id, settings, resume=True)
 

@@ -7,6 +7,7 @@ from typing import Any
 from protocol.errors import ConfigError
 from protocol.interfaces import Prompt, action_json_schema
 from protocol.json_data import as_text, dumps
+from protocol.mixes import MIX
 from protocol.redaction import REDACTED, redacted
 
 _ABSENT = object()
@@ -30,6 +31,8 @@ def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def recorded_arguments(settings: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a run's arguments that `given` does not replace, for loading its environment again."""
+    if settings["env"] == MIX:  # Its `args` describe its parts, and were given to no loader.
+        return {}
     recorded = {name: value for name, value in settings["args"].items() if name not in given}
     for name, value in recorded.items():
         if f'"{REDACTED}"' in as_text([value]):

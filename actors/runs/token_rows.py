@@ -105,7 +105,8 @@ def sequences_of(episode: Episode) -> list[TokenSequence]:
             id(call): is_own for call in asked if call.token_ids and call.prompt_token_ids is not None
         }
         models.update(call.model for call in asked if is_own and (call.finish_reason or call.token_ids))
-        if asked and is_own and invalid is None and not any(id(call) in is_trained for call in asked):
+        answered = [call for call in asked if call.finish_reason or call.journal or id(call) in is_trained]
+        if answered and is_own and invalid is None and not any(id(call) in is_trained for call in answered):
             raise UntrainablePolicyError("the server sent no token ids; use a TokenModel (--exact-tokens)")
     if len(models) > 1:
         raise UntrainablePolicyError(
@@ -194,7 +195,8 @@ def baseline_of(group: Sequence[Episode]) -> float | None:
 
 def sampled_tokens(episode: Episode) -> int:
     """How many the policy's model sampled for it, whether or not they are trained on."""
-    return sum(len(call.token_ids or ()) for call in episode.model_calls() if call.is_policys)
+    calls = (*(call for step in episode.steps if not step.inherited for call in step.calls), *episode.calls)
+    return sum(len(call.token_ids or ()) for call in calls if call.is_policys)
 
 
 def trained_tokens(row: TokenRow) -> int:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
+from actors import Sampled
+
 
 @dataclass
 class Server:
@@ -66,12 +68,13 @@ async def serving(kind, sample, tokenizer, prefix=""):
         sampled = await sample(body[prompt_field], body.get("sampling_params", body))
         if isinstance(sampled, web.Response):
             return web.Response(body=sampled.body, status=sampled.status, content_type="application/json")
+        if path == "/v1/completions" and len(sampled.token_ids) > (most := body.get("max_tokens") or 16):
+            sampled = Sampled(sampled.token_ids[:most], sampled.logprobs[:most], "length")
         return web.json_response(write(body, sampled))
 
     async def tokenize(request):
-        return web.json_response(
-            {"tokens": tokenizer.encode((await request.json())["prompt"], add_special_tokens=False)}
-        )
+        tokens = tokenizer.encode((await request.json())["prompt"], add_special_tokens=False)
+        return web.json_response({"tokens": tokens, "max_model_len": 4096})
 
     async def models(request):
         return web.json_response({"data": [{"id": "served", "max_model_len": 4096}]})

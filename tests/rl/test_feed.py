@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import asynccontextmanager
 
 import anyio
+import anyio.lowlevel
 import pytest
 
 from actors import (
@@ -23,6 +24,8 @@ from actors import (
     image_part,
     mix,
     open_run,
+    replay_run,
+    rescore_run,
     run_episodes,
     with_fallback,
 )
@@ -301,6 +304,7 @@ async def test_a_restart_neither_repeats_nor_skips_a_task_and_plays_with_the_new
         ({"out": tmp_path}, "state="),
         ({"state": state, "seed": 1}, "differ from when"),
         ({"state": {"version": 1}}, "what feed.state"),
+        ({"state": state | {"drawn": -1}}, "what feed.state"),
     ):
         with pytest.raises(ConfigError, match=problem):
             async with feeding(tasks(30, 1), **options):
@@ -381,3 +385,115 @@ async def test_what_cannot_work_is_refused_at_the_start(options, problem):
     with pytest.raises(ConfigError, match=problem):
         async with feeding(**options):
             pass
+
+
+async def test_an_evaluation_of_large_groups_runs_inside_an_update_although_the_feed_fills_the_runtime():
+    gate = Gate()
+
+    class Slow(Say):
+        async def step(self, text):
+            if self.task.id != "0" and self.left == 2:
+                await gate.hold()
+            return await super().step(text)
+
+    endless = (Task(str(n), 2) for n in itertools.count())
+    async with feeding(endless, env=Slow, limits=Limits(episodes=4)) as feed:
+        await feed.take(1)
+        await gate.holding(4)
+        async with feed.updating(version=1):
+            gate.open()
+            result = await feed.runtime.run(tasks(2, 1), env=say, policy=policy_of("Hi."), samples=4)
+        assert (result.summary.scored, len(await feed.take(3))) == (8, 3)
+
+
+async def test_a_drained_update_waits_for_a_judge_that_shares_the_policys_model():
+    gate, entered = Gate(), []
+
+    async def sample(prompt):
+        if "Judge." in prompt:
+            await gate.hold()
+        return "Hi."
+
+    async def judge(episode):
+        await model.complete([{"role": "user", "content": "Judge."}])
+        return episode.sample
+
+    async def update_weights():
+        async with feed.updating(version=1, drain=True):
+            entered.append(gate.inside)
+
+    model = model_of(Script(sample))
+    async with (
+        feeding(policy=ChatPolicy(model), scorer=judge, max_staleness=1) as feed,
+        anyio.create_task_group() as both,
+    ):
+        both.start_soon(feed.take, 1)
+        await gate.holding(4)
+        both.start_soon(update_weights)
+        await anyio.wait_all_tasks_blocked()
+        gate.open()
+    assert entered == [0]
+
+
+async def test_a_take_that_began_before_an_update_gets_no_group_that_the_update_makes_too_old():
+    gate, groups = Gate(), []
+
+    async def sample(prompt):
+        await gate.hold()
+        return "Hi."
+
+    async def take():
+        groups.extend(await feed.take(1))
+
+    async with feeding(policy=policy_of(sample), max_staleness=0) as feed, anyio.create_task_group() as both:
+        both.start_soon(take)
+        await gate.holding(2)
+        async with feed.updating(version=1):
+            gate.open()
+            while not feed.stats[0].episodes:
+                await anyio.lowlevel.checkpoint()
+            await anyio.wait_all_tasks_blocked()
+    assert [span.version for span in groups[0].rows[0].versions] == ["1"]
+
+
+@pytest.mark.parametrize("rises", [[1, 1, 1, 1], [4], [10], [2]])
+async def test_a_version_that_rises_by_several_for_each_batch_wastes_no_group_once_that_is_learnt(rises):
+    async with feeding(max_staleness=4) as feed:
+        for step in range(12):
+            if step == 4:
+                learnt = len(feed.stats)
+            await feed.take(3)
+            for rise in rises:
+                await anyio.wait_all_tasks_blocked()
+                async with feed.updating(feed.version + rise):
+                    pass
+    assert not any(each.dropped for each in feed.stats[learnt:])
+
+
+async def test_groups_that_failed_one_after_another_are_played_again_after_a_restart():
+    async def crash(prompt):
+        raise RuntimeError("the engine died")
+
+    async with feeding(policy=policy_of(crash), max_dropped=5, max_staleness=0) as feed:
+        with pytest.raises(RunStopped, match=r"the engine died.*restart from feed.state"):
+            await feed.take(1)
+    assert feed.state()["open"] == list(range(feed.state()["drawn"]))
+
+
+async def test_another_feeds_state_leaves_a_directory_as_it_was(tmp_path):
+    async with feeding() as other, feeding(out=tmp_path) as feed:
+        await train(feed, 2, 2)
+    before = lines(tmp_path)
+    with pytest.raises(ConfigError, match="holds another run"):
+        async with feeding(out=tmp_path, state=other.state()):
+            pass
+    assert lines(tmp_path) == before
+
+
+async def test_every_epoch_of_a_feed_is_rescored_in_its_own_groups_and_replayed(tmp_path):
+    async with feeding(tasks(3, 1), out=tmp_path / "feed", max_staleness=0) as feed:
+        await train(feed, 2, 3)
+        await feed.take(3)
+    result = await rescore_run(tmp_path / "feed", group_scorer=lambda group: [len(group)] * len(group))
+    assert [episode.reward for episode in result.episodes] == [2] * 18
+    assert (await replay_run(tmp_path / "feed", env=say)).identical == 18

@@ -87,3 +87,16 @@ def test_llama_cpps_one_entry_for_a_split_character_goes_to_its_last_token_or_to
 
     assert aligned([7, 8, 9, 5], 9, 5) == [None, None, -9, -5]
     assert aligned([7, 8, 8, 5], 8, 5) == [None, None, None, -5]
+
+
+async def test_with_no_max_tokens_a_reply_goes_past_the_16_that_vllms_completions_stop_at():
+    text = "abcdefghijklmnopqrstuvwxyz"
+
+    async def go_on(prompt):
+        return text.removeprefix(prompt.rpartition("assistant\n")[2])
+
+    async with serving("vllm without scale-out", Script(go_on), TOKENIZER) as server:
+        policy = ChatPolicy(model_of(ChatModel("m", base_url=server.url)))
+        [row] = token_rows((await run_episodes([Task("t", 2)], env=Say, policy=policy)).episodes)
+    assert (trained_text(row), row.cut_off) == (f"{text}<|im_end|>" * 2, False)
+    assert [body.get("max_tokens", 0) + len(body["prompt"]) for body in server.bodies[1:]] == [4096] * 2

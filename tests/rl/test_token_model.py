@@ -18,6 +18,7 @@ from actors import (
     export_run,
     image_part,
     model_role,
+    rescore_run,
     run_episodes,
     token_rows,
     tool_environment,
@@ -233,3 +234,81 @@ async def test_a_model_can_be_sent_to_a_worker_and_its_settings_recorded():
     model = pickle.loads(pickle.dumps(TokenModel(server, params={"top_p": 0.9})))
     settings = json.loads(json.dumps(model.settings))
     assert (settings["temperature"], settings["top_p"], settings["exact_tokens"]) == (0.7, 0.9, True)
+
+
+async def test_two_samples_from_one_history_both_see_its_earlier_reasoning():
+    async def solve(context):
+        first = await context.model.complete(HELLO)
+        messages = [*HELLO, first.message, {"role": "user", "content": "Again."}]
+        for _ in range(2):
+            await context.model.complete(messages)
+        return "Done."
+
+    script = Script("<think>Hm.</think>One.", "Two.", "Three.")
+    episode = await episode_of(Agent(solve, model=model_of(script)))
+    assert script.prompts[1] == script.prompts[2]
+    assert "Hm." in TOKENIZER.decode(script.prompts[2])
+    assert [trained_text(row)[-16:] for row in token_rows([episode])] == [
+        "|>Two.<|im_end|>",
+        "Three.<|im_end|>",
+    ]
+
+
+async def test_a_lone_surrogate_or_a_judge_on_the_same_model_leaves_one_row_and_no_note():
+    class Odd(Say):
+        async def reset(self):
+            return "odd \ud83d"
+
+    async def judge(episode):
+        await model.complete([*HELLO, {"role": "assistant", "content": "Hi."}, *HELLO])
+        return 1
+
+    async def user(episode):
+        await model.complete(HELLO)
+        return await judge(episode)
+
+    model = model_of(Script("<think>Hm.</think>Hi."))
+    episode = await episode_of(ChatPolicy(model), 3, Odd, scorer=user)
+    assert (len(token_rows([episode])), REWRITTEN in episode.notes) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("sampled", "finish_reason"),
+    [(said("ab", finish_reason="abort"), "stop"), (said("abc<|im_start|>", ended=False), "length")],
+)
+async def test_an_abort_on_the_end_token_has_ended_and_another_special_token_at_the_limit_has_not(
+    sampled, finish_reason
+):
+    reply = await model_of(Script(sampled), max_tokens=4).complete(HELLO)
+    assert (reply.call.token_ids, reply.call.finish_reason) == (sampled.token_ids, finish_reason)
+
+
+async def refuse(prompt):
+    raise RuntimeError("all connection attempts failed") from ConnectionRefusedError()
+
+
+async def test_a_function_that_loses_its_connection_is_waited_for_if_it_has_ever_answered():
+    episode = await episode_of(ChatPolicy(model_of(Script("One.", refuse, refuse, "Two."))), 2)
+    assert ([step.action for step in episode.steps], episode.retried) == (["One.", "Two."], [])
+    assert "waited out an outage" in episode.notes[0]
+    with pytest.raises(RunStopped, match="check that its server is running"):
+        await episode_of(ChatPolicy(model_of(Script(refuse))))
+
+
+async def test_a_failed_call_that_the_policy_handles_costs_only_its_own_tokens(tmp_path):
+    async def crash(prompt):
+        raise RuntimeError("out of memory")
+
+    async def careful(turn):
+        try:
+            return (await model.complete(HELLO)).text
+        except RuntimeError:
+            return "Pass."
+
+    model = model_of(Script(said("abc", ended=False, finish_reason="abort"), crash, "Hi."))
+    episode = await episode_of(careful, 2, out=tmp_path / "run")
+    assert [trained_text(row) for row in token_rows([episode])] == ["Hi.<|im_end|>"]
+    await rescore_run(tmp_path / "run", scorer=lambda _: 1, out=tmp_path / "again")
+    for run in ("run", "again"):
+        report = await export_run(tmp_path / run, tmp_path / f"{run}.jsonl", format="tokens")
+        assert any("had 3 sampled tokens more" in warning for warning in report.warnings), report.warnings

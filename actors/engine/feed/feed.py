@@ -40,6 +40,7 @@ _REFUSED_OPTIONS = {
     "enough_groups": "take as many groups as you need",
     "workers": "a feed plays in this process, where it can hold calls during an update",
 }
+_FOR_EQUAL_REWARDS = "check the scorer, or choose tasks that the model sometimes solves"
 _RECENT = 50
 _NEARLY_ALL = 0.9
 _SMALLEST_DIRECTORY = 2**16
@@ -146,7 +147,8 @@ class Feed:
         chosen: list[OpenGroup] = []
 
         def is_ready() -> bool:
-            chosen.extend(self._pacer.choose(self._state.groups.values()) or ())
+            if not self._state.is_updating:  # Until that ends, it is not known which groups are too old.
+                chosen.extend(self._pacer.choose(self._state.groups.values()) or ())
             return bool(chosen or self._stopped)
 
         self._is_taking = True
@@ -163,7 +165,7 @@ class Feed:
 
     @asynccontextmanager
     async def updating(self, version: int, *, drain: bool = False) -> AsyncIterator[None]:
-        """Holds the policy's new calls for an `async with` block, in which you change the weights.
+        """Holds new calls to the policy's model for an `async with` block, in which you change the weights.
 
         Later calls are stamped with `version`, and groups that are now too old are dropped. If the block
         raises, the version stays as it was. Other runs on the runtime are not held.
@@ -199,7 +201,7 @@ class Feed:
         """Returns JSON data to save with your checkpoint, and to pass as `state` when you restart from that.
 
         Groups that were handed over or dropped count as done. Those that were waiting or in play are played
-        anew after a restart, with the weights that you load.
+        anew after a restart, with the weights that you load. So are the latest, if they all failed.
         """
         return self._state.position()
 
@@ -235,6 +237,10 @@ class Feed:
         for reward in rewards:
             stats.episodes += 1
             stats.reward = _mean_with(stats.reward, reward, stats.episodes)
+        if len(rewards) > 1 or (rewards and settings.keep_equal):
+            self._state.failed_in_a_row.clear()
+        else:
+            self._state.failed_in_a_row.append(group.index)
         if len(rewards) > 1 and max(rewards) - min(rewards) <= settings.tolerance and not settings.keep_equal:
             self._drop(group, "equal", f"equal rewards of {rewards[0]:g}")
             return
@@ -265,9 +271,10 @@ class Feed:
         causes = Counter(filter(None, self._recent))
         commonest = causes.most_common(1)[0][0]
         if self._dropped_in_a_row >= self._settings.max_dropped:
+            remedy = _FOR_EQUAL_REWARDS if reason == "equal" else "mend that, and restart from feed.state()"
             self._run.stop(
                 f"{self._dropped_in_a_row:,} groups in a row were dropped (max_dropped), "
-                f"mostly for {commonest}; check the scorer, or choose tasks that the model sometimes solves"
+                f"mostly for {commonest}; {remedy}"
             )
         elif causes.total() >= _NEARLY_ALL * _RECENT:
             self._warn(

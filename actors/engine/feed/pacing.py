@@ -28,13 +28,16 @@ class OpenGroup:
 
 
 class Pacer:
-    """Learns the trainer's batch, which is how many groups it takes for each version."""
+    """Learns the trainer's batch, which is the groups that it takes at one version, and its stride."""
 
     def __init__(self, max_staleness: int, version: int) -> None:
         self.version = version
         self._max_staleness = max_staleness
         self._last_batch = self._largest_take = self._taken = self._wanted = 0
         self._sampled_tokens = self._stale_tokens = 0
+        self._stride = 1
+        """By how much the version rose between the last two batches."""
+        self._batch_version = version
 
     def staleness(self, group: OpenGroup) -> int:
         return 0 if group.oldest_version is None else self.version - group.oldest_version
@@ -44,12 +47,16 @@ class Pacer:
 
     def has_room(self, open_groups: int) -> bool:
         """Whether the trainer would reach one more group before that is too old."""
-        versions = self._max_staleness + 1
+        since = self.version - self._batch_version
+        until_next = max(0, self._stride - since) if since else 0
+        batches = (self._max_staleness - until_next) // self._stride + 1
         # The second bound is for a caller that goes on taking and never updates.
-        most = min(self._batch * versions - self._taken, max(self._last_batch, self._largest_take) * versions)
+        most = min(self._batch * batches - self._taken, max(self._last_batch, self._largest_take) * batches)
         return open_groups < most
 
     def want(self, count: int) -> None:
+        if count and self.version > self._batch_version:
+            self._stride, self._batch_version = self.version - self._batch_version, self.version
         self._wanted, self._largest_take = count, max(self._largest_take, count)
 
     def choose(self, groups: Collection[OpenGroup]) -> list[OpenGroup] | None:
@@ -69,6 +76,8 @@ class Pacer:
 
     def advance(self, version: int) -> None:
         self.version, self._last_batch, self._taken = version, self._taken or self._last_batch, 0
+        if self._wanted:  # A take that began before the update gets its batch at this version.
+            self.want(self._wanted)
 
     @property
     def _batch(self) -> int:
@@ -82,7 +91,7 @@ class Pacer:
             return False
         ahead, lost = self._taken + len(chosen), 0
         for group in left:
-            if self.staleness(group) + ahead // batch > self._max_staleness:
+            if self.staleness(group) + ahead // batch * self._stride > self._max_staleness:
                 lost += group.tokens
             else:
                 ahead += 1

@@ -1,5 +1,6 @@
 """What a feed shares with its run: which groups are open, and whether the policy's calls may be sent."""
 
+import secrets
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
@@ -13,6 +14,7 @@ from actors.engine.feed.epochs import Epochs
 from actors.engine.feed.pacing import OpenGroup, Pacer
 from actors.engine.tasks import IndexedTask
 from actors.runs.feeds import VersionStats
+from protocol.chat import ModelCall
 from protocol.errors import ConfigError
 
 _KEPT_VERSIONS = 10_000
@@ -28,12 +30,15 @@ class Position:
     """The tasks that were drawn, and neither handed over nor dropped."""
     order: str | None = None
     """The digest of the tasks' order."""
+    feed: str = ""
+    """The feed's id, which lasts across restarts and is in its directory's settings."""
 
     @classmethod
     def read(cls, state: Mapping[str, Any]) -> "Position":
         try:
-            position = cls(state["version"], state["drawn"], frozenset(state["open"]), state["order"])
-            if all(type(each) is int for each in (position.version, position.drawn, *position.open)):
+            numbers = state["version"], state["drawn"], *state["open"]
+            position = cls(numbers[0], numbers[1], frozenset(numbers[2:]), state["order"], state["feed"])
+            if all(type(each) is int and each >= 0 for each in numbers) and isinstance(position.feed, str):
                 return position
         except (KeyError, TypeError):
             pass
@@ -48,12 +53,16 @@ class FeedState:
 
     def __init__(self, max_staleness: int, max_bytes: int, start: Position | None) -> None:
         self.max_bytes, self.start = max_bytes, start
+        self.id = start.feed if start else secrets.token_hex(6)
         self.pacer = Pacer(max_staleness, start.version if start else 0)
         self.history = deque([VersionStats(self.pacer.version, time.time())], maxlen=_KEPT_VERSIONS)
         self.groups: dict[int, OpenGroup] = {}
         self.is_updating = False
         self.requests = 0
-        """Those of the policy that are in flight."""
+        """Those to the policy's model that are in flight."""
+        self.failed_in_a_row: list[int] = []
+        """The latest groups, if they all failed. That may be an outage, so a restart plays them again."""
+        self._models: set[str] = set()
         self._order = ""
         self._drawn = start.drawn if start else 0
         self._not_drawn_again = set(start.open if start else ())
@@ -85,12 +94,19 @@ class FeedState:
             await play()
 
     def position(self) -> dict[str, Any]:
-        still_open = sorted(self._not_drawn_again.union(self.groups))
-        return {"version": self.pacer.version, "drawn": self._drawn, "open": still_open, "order": self._order}
+        still_open = sorted(self._not_drawn_again.union(self.groups, self.failed_in_a_row))
+        place = {"version": self.pacer.version, "drawn": self._drawn, "open": still_open}
+        return place | {"order": self._order, "feed": self.id}
 
-    def begin_request(self, index: int) -> None:
+    def uses_weights(self, call: ModelCall) -> bool:
+        """Whether an update concerns `call`. A judge or a simulated user may share the policy's model."""
+        if call.is_policys:
+            self._models.add(call.model)
+        return call.model in self._models
+
+    def begin_request(self, index: int, call: ModelCall) -> None:
         self.requests += 1
-        if (group := self.groups.get(index)) is not None and group.oldest_version is None:
+        if call.is_policys and (group := self.groups.get(index)) is not None and group.oldest_version is None:
             group.oldest_version = self.pacer.version
 
     def end_request(self) -> None:

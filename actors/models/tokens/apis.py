@@ -20,6 +20,8 @@ class TokenApi(NamedTuple):
     read: Callable[[Any], Piece]
     names: Mapping[str, str] = {}
     """The server's own names for settings."""
+    needs_max_tokens: bool = False
+    """Whether it stops after a few tokens if it is given no `max_tokens`, or a null one."""
 
 
 def _write_vllm(model: str, prompt: Any, params: Body) -> Body:
@@ -34,15 +36,7 @@ def _read_vllm(body: Any) -> Piece:
 
 
 def _write_completions(model: str, prompt: Any, params: Body) -> Body:
-    # Left out, `max_tokens` would be 16.
-    return {
-        "model": model,
-        "prompt": prompt,
-        "max_tokens": None,
-        **params,
-        "logprobs": 0,
-        "return_token_ids": True,
-    }
+    return {"model": model, "prompt": prompt, **params, "logprobs": 0, "return_token_ids": True}
 
 
 def _read_completions(body: Any) -> Piece:
@@ -139,6 +133,6 @@ APIS = (
         _read_llama_cpp,
         {"max_tokens": "n_predict", "repetition_penalty": "repeat_penalty"},
     ),
-    TokenApi("/v1/completions", _write_completions, _read_completions),
+    TokenApi("/v1/completions", _write_completions, _read_completions, needs_max_tokens=True),
 )
 """In the order that they are tried. The last is for vLLM without `--enable-scale-out`."""

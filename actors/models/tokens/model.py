@@ -142,15 +142,16 @@ class TokenModel:
         # Before the call begins, so that no update of the weights starts between its gate and its request.
         prompt, is_appended = await run_in_thread(_prompt_ids, template, base, messages, tools)
         is_rewritten = known and not is_appended and any(each["role"] == "assistant" for each in messages)
-        if is_rewritten and (context := reachable_episode()) is not None:
-            context.add_note(REWRITTEN)
 
         request = {"model": self.name, "messages": messages, **self._params, **params}
         send = partial(self._reply, template, prompt, len(messages), tools, params)
         reply = await call_model(self.name, request, send)
+        if is_rewritten and reply.call.is_policys and (context := reachable_episode()) is not None:
+            context.add_note(REWRITTEN)
         # From the reply alone, so that one which the journal replayed counts too.
         ids = array("i", reply.call.prompt_token_ids or ()) + array("i", reply.call.token_ids or ())
-        known.add(base, [*messages, reply.message], tools, ids, _end_token(template, reply.call))
+        chat, end = [*messages, reply.message], _end_token(template, reply.call)
+        known.add(Transcript.after(base if is_appended else None, chat, tools, ids, end), replacing=base)
         return reply
 
     async def ignores_tools(self) -> bool:
@@ -216,22 +217,26 @@ class TokenModel:
             ids += piece.token_ids
             logprobs += piece.logprobs or [None] * len(piece.token_ids)
             cached = piece.cached_tokens if cached is None else cached
-            call.usage = Usage(len(prompt), len(ids), cached)
-            if piece.finish_reason != ABORTED or len(ids) >= (longest or len(ids) + 1):
+            if ids:  # Now, so that they are counted if a later request fails.
+                call.usage, call.token_ids = Usage(len(prompt), len(ids), cached), ids
+            is_full = longest is not None and len(ids) >= longest
+            has_ended = bool(ids) and ids[-1] in settings["stop_token_ids"]
+            if piece.finish_reason != ABORTED or is_full or has_ended:
                 break
             if context is not None:
                 context.call_waits(call.id, True)
             pause = _FIRST_PAUSE if piece.token_ids else min(2 * pause, _LONGEST_PAUSE)
-            await anyio.sleep(
-                0 if piece.token_ids else pause
-            )  # A paused server may abort each request at once.
+            await anyio.sleep(0 if piece.token_ids else pause)  # A paused server aborts requests at once.
             if context is not None:
                 await context.until_may_send(call.id)
                 version = context.weights_version()
+        call.usage = Usage(len(prompt), len(ids), cached)
         call.prompt_token_ids, call.token_ids = prompt, interned_ids(ids)
         call.logprobs = logprobs if logprobs.count(None) < len(ids) else None
         call.versions, call.temperature = versions or None, settings["temperature"]
-        call.finish_reason = "length" if piece.finish_reason == ABORTED else piece.finish_reason
+        call.finish_reason = piece.finish_reason
+        if piece.finish_reason == ABORTED or (piece.finish_reason is None and is_full):
+            call.finish_reason = "stop" if has_ended else "length"
 
 
 def _prompt_ids(

@@ -13,9 +13,19 @@ from actors.models.failures import is_overflow
 from actors.models.local import LocalModel
 from actors.models.template import ChatTemplate
 from protocol.chat import ModelCall, VersionMark
-from protocol.errors import ActorsError, ConfigError, ContextOverflow, ContractError, explain
+from protocol.context import Trouble, patient_episode
+from protocol.errors import (
+    ActorsError,
+    ConfigError,
+    ContextOverflow,
+    ContractError,
+    FatalModelError,
+    ModelError,
+    explain,
+)
 
 ABORTED = "abort"
+_MOST_CAUSES = 8
 _FINISH_REASONS = (None, "stop", "length", ABORTED)
 
 
@@ -89,11 +99,35 @@ class FunctionSampler:
     ) -> Piece:
         try:
             answer = await as_async(self._function)(prompt.tolist(), dict(params))
-        except Exception as error:
-            if not isinstance(error, ActorsError) and is_overflow(str(error)):
-                raise ContextOverflow(f"{explain(error):.300}") from error
+        except ActorsError:
             raise
+        except Exception as error:
+            if is_overflow(str(error)):
+                raise ContextOverflow(f"{explain(error):.300}") from error
+            if not _lost_connection(error):
+                raise
+            _begin_outage(call, f"the sampling function lost its connection: {explain(error):.300}")
+            return Piece([], None, ABORTED)
         return _checked(answer if isinstance(answer, Sampled) else Sampled(answer))
+
+
+def _lost_connection(error: BaseException | None) -> bool:
+    """HTTP clients wrap the system's error in one or two of their own."""
+    for _ in range(_MOST_CAUSES):
+        if error is None or isinstance(error, ConnectionError):
+            break
+        error = error.__cause__ or error.__context__
+    return isinstance(error, ConnectionError)
+
+
+def _begin_outage(call: ModelCall, cause: str) -> None:
+    """Failing each episode in turn would use up the tasks, so the run waits, or else stops."""
+    if (context := patient_episode()) is None:
+        raise ModelError(cause, retriable=True)
+    if not context.begin_wait(call.id, Trouble("outage", call.model, cause)):
+        raise FatalModelError(
+            f"{cause}; it has not answered in this run, so check that its server is running"
+        )
 
 
 def _checked(sampled: Sampled) -> Piece:

@@ -8,11 +8,11 @@ from typing import Any
 from actors.models.chat_model import ChatModel, LazyClient, connection_pool, lazy_client, served_name
 from actors.models.client_settings import ClientSettings
 from actors.models.failures import RequestFailure, Sent, diagnose
-from actors.models.replies import field_of, make_reply, token_ids
+from actors.models.replies import count_at, field_of, make_reply, token_ids
 from actors.models.request_writer import RequestWriter, Written
 from actors.models.template import ChatTemplate
 from actors.models.tokens.apis import APIS, TokenApi
-from actors.models.tokens.samplers import Piece
+from actors.models.tokens.samplers import ABORTED, Piece
 from protocol.chat import ModelCall, Reply
 from protocol.context import RuntimeResources
 from protocol.errors import ConfigError, FatalModelError
@@ -33,12 +33,14 @@ class ServerSampler:
         self._chat, self._client = chat, LazyClient(_TokenSettings(**given))
         self._name = served_name(model)
         self._has_checked_tokenizer = False
+        self._window: int | None = None
 
     async def sample(
         self, prompt: "array[int]", params: dict[str, Any], call: ModelCall, template: ChatTemplate
     ) -> Piece:
         self._client.limiters = self._chat.limiters
         client, request = await self._client.get(call), _Request(model=self._name, prompt=prompt, **params)
+        request.window = self._window
         async with connection_pool() as pool:
             await client.call(pool, request, call)
             if not self._has_checked_tokenizer:
@@ -49,7 +51,8 @@ class ServerSampler:
         """With another model's tokenizer, the server would read nonsense and complain of nothing."""
         assert self._client.made is not None
         body = {"model": self._name, "prompt": _TEST_TEXT, "content": _TEST_TEXT, "add_special_tokens": False}
-        theirs = token_ids(field_of(await self._client.made.ask(pool, "/tokenize", body), "tokens"))
+        answer = await self._client.made.ask(pool, "/tokenize", body)
+        theirs, self._window = token_ids(field_of(answer, "tokens")), count_at(answer, "max_model_len")
         # The first token may differ by the space that some tokenizers put in front.
         if theirs and theirs[-8:] != template.tokenize(_TEST_TEXT)[-8:]:
             raise FatalModelError(
@@ -60,6 +63,8 @@ class ServerSampler:
 
 class _Request(dict[str, Any]):
     answer: Piece
+    window: int | None = None
+    """The most tokens that the server's context holds, if it has said."""
 
 
 @dataclass(slots=True)
@@ -76,6 +81,8 @@ class _TokenWriter(RequestWriter):
     def write(self, request: dict[str, Any], call: ModelCall) -> Written:
         api = APIS[self._api_index]
         params = {api.names.get(name, name): value for name, value in request.items()}
+        if api.needs_max_tokens and isinstance(request, _Request) and request.window:
+            params.setdefault("max_tokens", max(1, request.window - len(request["prompt"])))
         body = api.write(params.pop("model"), params.pop("prompt"), params)
         return _Written(request, body, path=api.path, api=api)
 
@@ -85,7 +92,14 @@ class _TokenWriter(RequestWriter):
     def read_reply(self, body: Any, call: ModelCall, written: Written) -> Reply:
         assert isinstance(written, _Written)
         assert isinstance(written.request, _Request)
-        written.request.answer, self._has_answered = written.api.read(body), True
+        piece = written.request.answer = written.api.read(body)
+        self._has_answered = True
+        if (
+            written.api.needs_max_tokens
+            and "max_tokens" not in written.body
+            and piece.finish_reason == "length"
+        ):
+            piece.finish_reason = ABORTED  # By a limit that nobody asked for, so the reply goes on.
         return make_reply(call, "")
 
     def read_failure(
