@@ -7,10 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actors import Agent, ChatModel, ChatPolicy, Step, Task, run_episodes
+from actors import Agent, ChatModel, ChatPolicy, Step, Task, image_part, run_episodes
+from actors.models.chat_model import preview
+from actors.models.dialects.messages import _prefix_digests
+from protocol.context import EpisodeContext, RuntimeResources, current_episode
 from protocol.growing import Growing, RequestEncoder
 from protocol.json_data import dumps
 from tests.agents.support import post, user
+from tests.pictures import png
 from tests.standin import completion, stand_in
 
 LONG = "x" * 20_000
@@ -83,6 +87,42 @@ def test_each_item_of_conversations_that_take_turns_is_worked_on_once():
             messages.append({"content": f"{name}{turn}"})
             assert growing.of([dict(each) for each in messages], count) == turn + 1
     assert len(seen) == 10
+
+
+@pytest.mark.parametrize("api", ["chat", "messages", "responses"])
+@given(
+    edits=st.lists(
+        st.tuples(st.sampled_from(["add", "add", "edit", "slide"]), st.integers(0, 99)), max_size=12
+    )
+)
+def test_a_history_is_translated_in_an_episode_as_it_is_outside_one(api, edits):
+    model, messages = ChatModel("m", base_url="http://127.0.0.1:9/v1", api=api), [user("Begin.")]
+    context = EpisodeContext("run", "episode", RuntimeResources())
+    for kind, at in [("add", 0)] * 4 + edits:
+        if kind == "add":
+            call = {"id": str(at), "type": "function", "function": {"name": "f", "arguments": "{}"}}
+            layout = [{"item": {"type": "thinking", "thinking": str(at)}}, {"call": 0, "fields": {"n": at}}]
+            kept = {
+                "from": f"{api}::m",
+                "layout": layout,
+                "after": _prefix_digests({"messages": messages})[-1],
+            }
+            messages.append(
+                {"role": "assistant", "content": "", "tool_calls": [call], "provider_fields": kept}
+            )
+            result = [image_part(png())] if at % 2 else "Done."
+            messages.append({"role": "tool", "tool_call_id": str(at), "content": result})
+        elif kind == "edit":
+            messages[at % len(messages)]["content"] = f"edited {at}"
+        else:
+            del messages[1:3]
+        _, outside = preview(model, messages, {})
+        token = current_episode.set(context)
+        try:
+            assert preview(model, messages, {})[1] == outside
+        finally:
+            current_episode.reset(token)
+    assert context.model_state
 
 
 class Reader:

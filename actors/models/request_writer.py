@@ -9,6 +9,7 @@ from actors.models.caching import with_cache_marks
 from actors.models.dialects import DIALECTS
 from actors.models.endpoint import Endpoint
 from actors.models.failures import RequestFailure, Sent, diagnose
+from actors.models.histories import translated
 from actors.models.provider_fields import field_names, for_provider, without_refused
 from actors.models.relaying import Relayed, kept_body
 from actors.models.thinking import may_be_claude, would_stop_thinking
@@ -204,7 +205,7 @@ class RequestWriter:
         # A plain loop, as this runs over the whole history on every call.
         for message in () if is_agents_own else messages:
             if PROVIDER_FIELDS in message or "thinking_blocks" in message:
-                request["messages"] = messages = [for_provider(each, self._origin) for each in messages]
+                request["messages"] = messages = translated(for_provider, messages, self._origin)
                 break
         if not (refused := self._refused_fields):
             return []

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from actors.models.histories import translated
 from actors.models.provider_fields import Layout, other_fields, pieces_of
 from actors.models.replies import (
     Incomplete,
@@ -52,8 +53,10 @@ def write_request(request: dict[str, Any]) -> dict[str, Any]:
         request = request | {"stream_options": {"include_usage": True}}
     for message in request["messages"]:
         if PROVIDER_FIELDS in message or type(message.get("content")) is list:
-            messages = with_images_after_results(request["messages"])
-            return request | {"messages": [*map(_with_provider_fields, messages)]}
+            messages = translated(_with_provider_fields, request["messages"])
+            if any(type(each.get("content")) is list and each.get("role") == "tool" for each in messages):
+                messages = [*with_images_after_results(messages)]
+            return request | {"messages": messages}
     return request
 
 

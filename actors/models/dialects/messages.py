@@ -1,9 +1,10 @@
 """Anthropic's Messages API, translated from and to chat-completions form."""
 
 import hashlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Sequence
 from typing import Any
 
+from actors.models.histories import folded, translated
 from actors.models.provider_fields import Layout, other_fields, pieces_of
 from actors.models.replies import Incomplete, count_at, field_of, make_reply, version_of
 from actors.models.schemas import for_anthropic
@@ -43,6 +44,7 @@ _PROBLEMS = {
 }
 _THINKING = ("thinking", "redacted_thinking")
 _SYSTEM = ("system", "developer")
+_Digested = tuple[hashlib.blake2b, list[str]]
 
 
 def request_path(base_path: str) -> str:
@@ -95,7 +97,7 @@ def _output_schema(request: dict[str, Any]) -> dict[str, Any] | None:
 def _system_and_turns(request: dict[str, Any]) -> tuple[list[Any], list[Message]]:
     system: list[Any] = []
     turns: list[Message] = []
-    displaced = _displaced_thinking(request)
+    displaced, blocks = _displaced_thinking(request), translated(_blocks, request["messages"])
     for index, message in enumerate(request["messages"]):
         if message["role"] in _SYSTEM:
             system += _content_blocks(message.get("content"))
@@ -103,8 +105,8 @@ def _system_and_turns(request: dict[str, Any]) -> tuple[list[Any], list[Message]
         role = "assistant" if message["role"] == "assistant" else "user"
         if not turns or turns[-1]["role"] != role:
             turns.append({"role": role, "content": []})
-        turns[-1]["content"] += _blocks(message, with_thinking=index not in displaced)
-        if message["role"] == "tool":  # Results must come ahead of any text.
+        turns[-1]["content"] += _blocks(message, with_thinking=False) if index in displaced else blocks[index]
+        if message["role"] == "tool" and turns[-1]["content"][1:]:  # Results must come ahead of any text.
             turns[-1]["content"].sort(key=lambda block: block["type"] != "tool_result")
     return system, turns
 
@@ -114,26 +116,35 @@ def _displaced_thinking(request: dict[str, Any]) -> set[int]:
 
     Current models refuse such blocks. Those that take a budget do not, and need them to go on thinking.
     """
-    tied = [field_of(message, PROVIDER_FIELDS, "after") for message in request["messages"]]
+    tied = [field_of(message.get(PROVIDER_FIELDS), "after") for message in request["messages"]]
     if not any(tied) or count_at(request, "thinking", "budget_tokens"):
         return set()
     pairs = zip(tied, _prefix_digests(request), strict=False)
     return {index for index, (then, now) in enumerate(pairs) if then not in (None, now)}
 
 
-def _prefix_digests(request: dict[str, Any]) -> Iterator[str]:
+def _prefix_digests(request: dict[str, Any]) -> list[str]:
     """A digest of all that precedes each message, and then of the whole request."""
     messages = request["messages"]
     system = [text_of(message.get("content")) for message in messages if message["role"] in _SYSTEM]
-    digest = hashlib.blake2b(dumps([request.get("tools"), system]), digest_size=8)
-    for message in messages:
-        yield digest.hexdigest()
-        if message["role"] not in _SYSTEM:
-            digest.update(dumps(without_provider_fields(message)))
-    yield digest.hexdigest()
+    items = [[request.get("tools"), system], *messages]
+    empty: _Digested = hashlib.blake2b(digest_size=8), []
+    return folded(_digest_more, items, empty, _digest_more)[1]
 
 
-def _blocks(message: Message, *, with_thinking: bool) -> list[Any]:
+def _digest_more(earlier: _Digested, new: Sequence[Any]) -> _Digested:
+    """The first item is the tools and the system text. The others are messages."""
+    digest, digests = earlier[0].copy(), earlier[1].copy()
+    for item in new:
+        if not digests:
+            digest.update(dumps(item))
+        elif item["role"] not in _SYSTEM:
+            digest.update(dumps(without_provider_fields(item)))
+        digests.append(digest.hexdigest())
+    return digest, digests
+
+
+def _blocks(message: Message, *, with_thinking: bool = True) -> list[Any]:
     if message["role"] == "tool":
         content = _content_blocks(message.get("content"))
         return [{"type": "tool_result", "tool_use_id": message.get("tool_call_id"), "content": content}]
@@ -227,7 +238,7 @@ def read_reply(body: Any, call: ModelCall, request: dict[str, Any]) -> Reply:
         position=len(request["messages"]),
     )
     if (kept := layout.keep_in(reply).message.get(PROVIDER_FIELDS)) and thoughts:
-        *_, kept["after"] = _prefix_digests(request)
+        kept["after"] = _prefix_digests(request)[-1]
     return reply
 
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from actors.models.dialects import chat
+from actors.models.histories import translated
 from actors.models.provider_fields import Layout, other_fields, pieces_of
 from actors.models.replies import (
     Incomplete,
@@ -48,7 +49,7 @@ def write_request(request: dict[str, Any]) -> dict[str, Any]:
     body: dict[str, Any] = {"store": False, **request}
     body.pop("n", None)
     # The system text stays an item, because `instructions` is left out of the cached prefix.
-    body["input"] = [item for message in body.pop("messages") for item in _items(message)]
+    body["input"] = [item for items in translated(_items, body.pop("messages")) for item in items]
     for name in ("max_tokens", "max_completion_tokens"):
         if name in body:
             body["max_output_tokens"] = body.pop(name)
