@@ -21,6 +21,7 @@ MAX_DEPTH = 64
 MAX_MAGNITUDE = 1e100  # Its square, which a variance needs, is still a float.
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+_LONGEST_ESCAPE = len(r"\u0000")
 _CONTAINERS = frozenset({dict, list})
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
@@ -43,6 +44,8 @@ def to_json_data(value: Any, what: str, on_change: Callable[[str], object] | Non
     """
     if value is None or type(value) is bool or (type(value) is int and -(2**63) <= value < 2**63):
         return value
+    if _is_plain_text(value):
+        return copy_json(value)
     try:
         try:
             encoded, is_ordinary = orjson.dumps(value, _fallback_value, orjson.OPT_SERIALIZE_NUMPY), True
@@ -63,6 +66,18 @@ def to_json_data(value: Any, what: str, on_change: Callable[[str], object] | Non
             f"{what} cannot be recorded: {error}; use JSON data, dataclasses, pydantic models or arrays"
         ) from None
     return data
+
+
+def _is_plain_text(value: Any) -> bool:
+    """Whether it is ASCII text or messages of that, as most large values are. They need no round trip."""
+    items = value if type(value) is list else [value]
+    size = len(items)
+    for item in items:
+        for text in (*item, *item.values()) if type(item) is dict else (item,):
+            if type(text) is not str or not text.isascii():
+                return False
+            size += len(text) + 1
+    return size * _LONGEST_ESCAPE < MAX_VALUE_BYTES
 
 
 def copy_json(data: Any) -> Any:

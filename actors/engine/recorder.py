@@ -306,14 +306,15 @@ class RecorderActor:
 
     def _gather(self, first: Record) -> tuple[list[Record], bytes]:
         """Takes all the waiting messages for one write, so that they share the cost of a thread switch."""
-        batch, lines = list[Record](), bytearray()
+        batch, lines, size = list[Record](), list[bytes](), 0
         message: Record | None = first
         while message is not None:
             batch.append(message)
             if self._writer is not None:
-                lines += dumps(message.episode) + b"\n"
-            message = self.channel.receive_nowait() if len(lines) < _BATCH_BYTES else None
-        return batch, bytes(lines)
+                lines.append(dumps(message.episode))
+                size += len(lines[-1])
+            message = self.channel.receive_nowait() if size < _BATCH_BYTES else None
+        return batch, b"\n".join([*lines, b""])
 
     def _close_files(self, writer: RunWriter) -> None:
         self.earlier.close()
