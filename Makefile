@@ -110,7 +110,7 @@ $(CACHE)/llama/bin/llama-server:
 peers: $(CACHE)/peers/verifiers $(CACHE)/peers/inspect
 
 PEER_PYTHON ?= python3.12
-PEER_verifiers := verifiers==0.4.0 aiohttp
+PEER_verifiers := verifiers==0.4.0 aiohttp orjson uvloop
 PEER_inspect := inspect-ai==0.3.298 openai
 
 $(CACHE)/peers/%:

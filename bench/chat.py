@@ -30,7 +30,7 @@ Message = dict[str, Any]
 
 
 class Chat:
-    """Pays 1 for each reply that has any text. A task's input, if it has one, is the number of turns."""
+    """Pays 1 for each reply that is whole. A task's input, if it has one, is the number of turns."""
 
     def __init__(self, task: Task, workload: Workload = WORKLOADS["short"]) -> None:
         self._workload = workload
@@ -42,41 +42,26 @@ class Chat:
     async def step(self, reply: Message) -> Step[list[Message]]:
         self._left -= 1
         new = await self.reset() if self._left else []
-        return Step(new, reward=float(bool(reply["content"])), terminated=not self._left)
+        return Step(new, reward=float(reply["content"] == self._workload.reply), terminated=not self._left)
 
 
-class _Errand(Chat):
-    """One turn, in which an agent holds the whole chat. It answers with how many replies had text."""
-
-    async def step(self, reply: Message) -> Step[list[Message]]:
-        return Step([], reward=float(reply["content"]), terminated=True)
-
-
-async def _converse(
-    session: aiohttp.ClientSession, base_url: str, headers: dict[str, str], workload: Workload
-) -> tuple[list[Message], int]:
-    """One episode as a person would write it, with no deadline, retry, check or meter."""
-    url, messages, reward = f"{base_url}/chat/completions", list[Message](), 0
-    request = {"model": "stand-in", "messages": messages} | ({"stream": True} if workload.streams else {})
-    for left in range(workload.turns, 0, -1):
-        messages.append({"role": "user", "content": workload.message(left)})
-        async with session.post(url, data=orjson.dumps(request), headers=headers) as response:
-            if workload.streams:
-                messages.append(await _assemble(response))
-            else:
-                messages.append(orjson.loads(await response.read())["choices"][0]["message"])
-        reward += bool(messages[-1]["content"])
-    return messages, reward
-
-
-async def _assemble(response: aiohttp.ClientResponse) -> Message:
-    """Reads a stream by lines, as aiohttp's documentation does."""
-    pieces = []
-    async for line in response.content:
-        if line.startswith(b"data: {"):
-            for choice in orjson.loads(line[6:])["choices"]:
-                pieces.append(choice["delta"].get("content") or "")
-    return {"role": "assistant", "content": "".join(pieces)}
+async def _ask(
+    session: aiohttp.ClientSession, base_url: str, headers: dict[str, str], request: dict[str, Any]
+) -> Message:
+    """One call as a person would write it, with no deadline, retry, check or meter."""
+    url, body = f"{base_url}/chat/completions", orjson.dumps(request)
+    async with session.post(url, data=body, headers=headers) as response:
+        if "stream" not in request:
+            message: Message = orjson.loads(await response.read())["choices"][0]["message"]
+            return message
+        pieces, rest = [], b""
+        async for chunk in response.content.iter_any():  # Reading by lines would take 70% longer.
+            *events, rest = (rest + chunk).split(b"\n\n")
+            for event in events:
+                if event.startswith(b"data: {"):
+                    for choice in orjson.loads(event[6:])["choices"]:
+                        pieces.append(choice["delta"].get("content") or "")
+        return {"role": "assistant", "content": "".join(pieces)}
 
 
 def _new_session() -> aiohttp.ClientSession:
@@ -98,15 +83,19 @@ async def engine(
 
 
 async def agent(workload: Workload, base_url: str, episodes: int, in_flight: int, out: Path) -> float:
-    """The bare loop as an agent. Its own client is in this process, and so on the clock."""
+    """It is started for each turn, as verifiers' harness is. Its own client is on the clock too."""
 
-    async def solve(context: AgentContext) -> str:
+    async def solve(context: AgentContext) -> Message:
         headers = _JSON | {"Authorization": f"Bearer {context.api_key}"}
-        return str((await _converse(session, context.base_url, headers, workload))[1])
+        return await _ask(
+            session, context.base_url, headers, {"model": "stand-in", "messages": context.messages}
+        )
 
     policy = Agent(solve, model=ChatModel("stand-in", base_url=base_url))
     async with _new_session() as session:
-        return await _total_reward(episodes, in_flight, out, env=_Errand, policy=policy)
+        return await _total_reward(
+            episodes, in_flight, out, env=partial(Chat, workload=workload), policy=policy
+        )
 
 
 async def bare(workload: Workload, base_url: str, episodes: int, in_flight: int, out: Path) -> float:
@@ -116,7 +105,14 @@ async def bare(workload: Workload, base_url: str, episodes: int, in_flight: int,
     async def play(session: aiohttp.ClientSession) -> None:
         nonlocal total
         for number in numbers:
-            messages, reward = await _converse(session, base_url, _JSON, workload)
+            messages, reward = list[Message](), 0
+            request = {"model": "stand-in", "messages": messages} | (
+                {"stream": True} if workload.streams else {}
+            )
+            for left in range(workload.turns, 0, -1):
+                messages.append({"role": "user", "content": workload.message(left)})
+                messages.append(await _ask(session, base_url, _JSON, request))
+                reward += messages[-1]["content"] == workload.reply
             file.write(orjson.dumps({"task_id": number, "reward": reward, "messages": messages}) + b"\n")
             total += reward
 

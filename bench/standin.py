@@ -17,8 +17,8 @@ import orjson
 
 from actors.engine.runtime import block_on
 from bench.harness import allow_many_sockets
+from bench.workload import REPLY
 
-REPLY = ("I have thought about it, and this is the move that I would like to make next. " * 3)[:200]
 COMPLETION = {
     "id": "chatcmpl-0",
     "object": "chat.completion",

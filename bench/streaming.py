@@ -6,8 +6,8 @@ They are written at once, so a client's time goes to reading chunks, and hardly 
 import orjson
 
 from bench.standin import COMPLETION, Model, serve
+from bench.workload import CHUNKS
 
-CHUNKS = 500
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
@@ -22,7 +22,7 @@ def _stream() -> bytes:
 
     events = [
         event({"role": "assistant", "content": ""}),
-        *(event({"content": f" {number}"}) for number in range(CHUNKS)),
+        *(event({"content": text}) for text in CHUNKS),
         event({}, "stop"),
         orjson.dumps(frame | {"choices": [], "usage": COMPLETION["usage"]}),
         b"[DONE]",

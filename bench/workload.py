@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 TURNS = 8
 USER = ("The environment has looked at your move, and here is what it has to tell you. " * 3)[:200]
+REPLY = ("I have thought about it, and this is the move that I would like to make next. " * 3)[:200]
+CHUNKS = [f" {number}" for number in range(500)]
 _FUNCTION = '''def read_settings(path, defaults=None):
     """Returns the file's settings, over the defaults."""
     settings = dict(defaults or {})
@@ -22,6 +24,7 @@ CODE = (_FUNCTION * 20)[:6_700]
 class Workload(NamedTuple):
     turns: int
     text: str
+    reply: str = REPLY
     streams: bool = False
 
     def message(self, turn: int) -> str:
@@ -37,5 +40,5 @@ class Workload(NamedTuple):
 WORKLOADS = {
     "short": Workload(TURNS, USER),
     "long": Workload(60, CODE),
-    "streamed": Workload(TURNS, USER, streams=True),
+    "streamed": Workload(TURNS, USER, "".join(CHUNKS), streams=True),
 }

@@ -258,7 +258,9 @@ class TokenChain:
             call,
             prompt_prefix=shared,
             prompt_skips=self._calls - base,
-            prompt_token_ids=(interned_ids if is_kept else list)(prompt[shared:]),
+            prompt_token_ids=(interned_ids if is_kept and isinstance(prompt, array) else list)(
+                prompt[shared:]
+            ),
         )
         self._remember(call, prompt)
         return call

@@ -24,10 +24,10 @@ class Growing(Generic[T]):
     Threads may share one, as long as `extend` returns a new value and leaves the old one as it was.
     """
 
-    __slots__ = ("_empty", "_kept")
+    __slots__ = ("_empty", "_kept", "_misses")
 
     def __init__(self, empty: T) -> None:
-        self._empty = empty
+        self._empty, self._misses = empty, 0
         self._kept: list[tuple[Any, T]] = []
         """Each list's copy and its result, latest first."""
 
@@ -38,35 +38,58 @@ class Growing(Generic[T]):
         copies, result = found or (items[:0], self._empty)
         if new := items[len(copies) :]:
             result = extend(result, new)
-            new_copies: Any = new if isinstance(new, array) else _copy(new)
-            others = [each for each in kept if each is not found][: _KEPT - 1]
+            new_copies: Any = new if isinstance(new, array) else [*map(_copy, new)]
+            self._misses = 0 if found else self._misses + 1
+            # A history that is rewritten on every turn would only fill the memory with dead ones.
+            others = [each for each in kept if each is not found][: _KEPT - 1 if self._misses < _KEPT else 1]
             self._kept = [(copies + new_copies, result), *others]
         return result
 
 
 def _copy(value: Any) -> Any:
-    """It shares the strings, which makes both it and a later comparison cheap."""
+    """Something that equals only what has the JSON that `value` has now. It shares the strings."""
+    if value is None or type(value) is str:
+        return value
     if type(value) is dict:
-        return {key: item if type(item) is str else _copy(item) for key, item in value.items()}
-    if type(value) is list:
+        return _SameDict(value)
+    if type(value) is list and (not value or type(value[0]) in (dict, str)):
         return [_copy(item) for item in value]
-    return value if value is None or type(value) is str else _SameJson(value)
+    return _SameJson(value)
+
+
+class _SameDict:
+    """A dict's own `==` ignores the order of its keys, which the model and the journal both see."""
+
+    __slots__ = ("_keys", "_values")
+
+    def __init__(self, value: dict[Any, Any]) -> None:
+        self._keys, self._values = tuple(value), tuple(map(_copy, value.values()))
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is dict and self._values == tuple(other.values()) and self._keys == tuple(other)
 
 
 class _SameJson:
-    """Stands for what `==` cannot be trusted with: 1 equals True, and an object may change in place."""
+    """For all else that `==` cannot be trusted with: 1 equals True, and an object may change in place."""
 
     __slots__ = ("_encoded",)
 
     def __init__(self, value: Any) -> None:
-        self._encoded = dumps(value)
+        self._encoded = bytearray(dumps(value))  # A copy, as orjson's own result takes 4 KB at least.
 
     def __eq__(self, other: object) -> bool:
-        return dumps(other) == self._encoded
+        return self._encoded == dumps(other)
 
 
 def _with_encoded(parts: Parts, items: Sequence[Any]) -> Parts:
     return *parts, b"," * bool(parts) + dumps(items)[1:-1]
+
+
+def _is_history(value: Any) -> bool:
+    """A list of ids is quicker to encode again than to compare. An array of them is not."""
+    return isinstance(value, array) or (
+        isinstance(value, list) and bool(value) and isinstance(value[0], dict)
+    )
 
 
 class RequestEncoder:
@@ -100,7 +123,7 @@ class RequestEncoder:
             return (encoded,)
         fields = list(request.items())
         for at, (name, value) in enumerate(fields):
-            if name in _HISTORY_FIELDS and isinstance(value, list | array):
+            if name in _HISTORY_FIELDS and _is_history(value):
                 head = dumps(dict(fields[:at]) | {name: []}).removesuffix(b"]}")
                 tail = b"," + dumps(dict(fields[at + 1 :]))[1:] if fields[at + 1 :] else b"}"
                 return head, *self._histories.of(value, _with_encoded), b"]" + tail

@@ -86,6 +86,12 @@ def copy_json(data: Any) -> Any:
         return {key: item if type(item) is str else copy_json(item) for key, item in data.items()}
     if type(data) is list:
         return data.copy() if _SCALARS.issuperset(map(type, data)) else [copy_json(item) for item in data]
+    if type(data) in _SCALARS:
+        return data
+    if isinstance(data, tuple):  # A hook's messages may hold these three, although no record does.
+        return tuple(map(copy_json, data))
+    if isinstance(data, Mapping | list):
+        return copy_json(list(data) if isinstance(data, list) else dict(data))
     return data
 
 

@@ -1,13 +1,20 @@
 """A long request is encoded from what is new in it, and is still exactly what its caller gave."""
 
+import copy
+import functools
+import gc
+import tracemalloc
 import zlib
 from array import array
+from collections import OrderedDict
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from actors import Agent, ChatModel, ChatPolicy, Step, Task, image_part, run_episodes
+from actors.agents.history import Replies
+from actors.agents.session import Session
 from actors.models.chat_model import preview
 from actors.models.dialects.messages import _prefix_digests
 from protocol.context import EpisodeContext, RuntimeResources, current_episode
@@ -37,11 +44,16 @@ def edit(messages, kind, at):
     message = messages[at % len(messages)]
     match kind:
         case "add":
-            messages.append({"role": "user", "content": [{"text": f"é{at}"}], "flag": 1, "note": Note()})
+            messages.append(
+                {"role": "user", "content": [{"text": f"é{at}", "type": "text"}], "flag": 1, "note": Note()}
+            )
         case "text":
             message["content"][0]["text"] += "\ud800"
         case "equal value":
             message["flag"] = (1, True, 1.0)[at % 3]
+        case "order":
+            message["flag"] = message.pop("flag")
+            message["content"][0] = dict(reversed(message["content"][0].items()))
         case "object":
             message["note"].text += "b"
         case "remove" if len(messages) > 1:
@@ -50,7 +62,7 @@ def edit(messages, kind, at):
             messages.reverse()
 
 
-EDITS = st.sampled_from(["add", "add", "text", "equal value", "object", "remove", "reverse", "none"])
+EDITS = st.sampled_from(["add", "add", "text", "equal value", "order", "object", "remove", "reverse", "none"])
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), EDITS, st.integers(0, 9), st.booleans()), max_size=30))
@@ -125,6 +137,28 @@ def test_a_history_is_translated_in_an_episode_as_it_is_outside_one(api, edits):
     assert context.model_state
 
 
+def test_numbers_in_a_history_are_remembered_in_little_memory():
+    encoder, ids = RequestEncoder(), list(range(20_000))
+    requests = [{"prompt": ids}, {"messages": [{"ids": ids}, *({"n": n} for n in range(1_000))]}]
+    tracemalloc.start()
+    try:
+        for request in requests * 2:
+            assert encoder.encode(request) == dumps(request)
+        assert tracemalloc.get_traced_memory()[0] < 1_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_change_to_one_branch_does_not_reach_another_and_an_example_reply_takes_no_real_ones_place():
+    replies, said = Replies(), {"role": "assistant", "content": "OK"}
+    messages = [OrderedDict(role="user", content=({"text": "Example."},)), said, user("Go.")]
+    replies.restore(messages)
+    branch = copy.deepcopy(messages)
+    messages[0]["content"][0]["text"] = "Edited."
+    replies.add(said, sampled := said | {"provider_fields": {}})
+    assert replies.restore([*branch, said])[1] == [*branch, sampled]
+
+
 class Reader:
     def __init__(self, task):
         self.turns = 0
@@ -137,24 +171,25 @@ class Reader:
         return Step([user(f"page {self.turns}")], terminated=self.turns == 5)
 
 
-class Forgetful(ChatModel):
-    async def complete(self, messages, **params):
-        if len(messages) == 7:
-            messages[2]["content"] = "[forgotten]"
-        return await super().complete(messages, **params)
-
-
-def patched(name, base_url):
-    model = ChatModel(name, base_url=base_url)
-    model.complete = Forgetful(name, base_url=base_url).complete
-    return model
+@functools.wraps(ChatModel.complete)
+async def forgetful(model, messages, **params):
+    if len(messages) == 7:
+        messages[2]["content"] = "[forgotten]"
+    return await forgetful.__wrapped__(model, messages, **params)
 
 
 @pytest.mark.anyio
-@pytest.mark.parametrize("make_model", [Forgetful, patched])
-async def test_a_change_to_an_earlier_message_is_sent_and_leaves_the_record_as_it_was(make_model, tmp_path):
+@pytest.mark.parametrize("where", ["subclass", "instance", "class"])
+async def test_a_change_to_an_earlier_message_is_sent_and_leaves_the_record_as_it_was(
+    where, tmp_path, monkeypatch
+):
     async with stand_in(*[completion("Go on.")] * 5) as server:
-        policy = ChatPolicy(make_model("m", base_url=server.url))
+        kind = type("Forgetful", (ChatModel,), {"complete": forgetful}) if where == "subclass" else ChatModel
+        policy = ChatPolicy(model := kind("m", base_url=server.url))
+        if where == "instance":
+            model.complete = functools.partial(forgetful, model)
+        elif where == "class":
+            monkeypatch.setattr(ChatModel, "complete", forgetful)
         [episode] = (await run_episodes([Task("0")], env=Reader, policy=policy, out=tmp_path)).episodes
     sent = [request["messages"][2]["content"] for request in server.bodies[1:]]
     assert sent == ["page 1", "page 1", "[forgotten]", "[forgotten]"]
@@ -197,3 +232,20 @@ async def test_an_agents_change_to_an_earlier_message_is_sent_and_traced(over_ht
     traced = [episode.trace.messages_of(exchange)[:-1] for exchange in episode.trace.exchanges]
     assert traced == [request["messages"] for request in server.bodies]
     assert [messages[2]["content"] for messages in traced] == ["page 0"] * 3 + ["[forgotten]"]
+
+
+@pytest.mark.anyio
+async def test_an_agents_histories_are_freed_without_the_cyclic_collector():
+    async def solve(context):
+        return await context.model.complete(context.messages)
+
+    gc.collect()
+    gc.disable()
+    try:
+        async with stand_in(*[completion("Go on.")] * 5) as server:
+            await run_episodes(
+                [Task("0")], env=Reader, policy=Agent(solve, model=ChatModel("m", base_url=server.url))
+            )
+        assert not [each for each in gc.get_objects() if isinstance(each, Session)]
+    finally:
+        gc.enable()

@@ -179,6 +179,7 @@ class _Player:
         session = self._session = Session(context, models, seed, gateway.port if gateway else 0, volatile)
 
         async def close() -> None:
+            del self.policy  # It refers back to this, and the session's histories should be freed at once.
             if gateway is not None:
                 del gateway.sessions[session.secret]
             if self._place is not None:

@@ -52,7 +52,7 @@ class Replies:
                 for known in self._known.get(key, [])[count : count + 1]:
                     if _has_same_calls(message, known[0]):
                         told[at], sampled[at] = known
-                seen[key] = count + 1
+                    seen[key] = count + 1
         return told, sampled, seen
 
 

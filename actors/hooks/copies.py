@@ -1,11 +1,27 @@
 """Copies of records, for handing to hooks. Whatever a hook does to its copy, the record stays as it was."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any, TypeVar
 
 from protocol.chat import Attempt, ModelCall, Usage
 from protocol.json_data import copy_json
 from protocol.records import Episode, StepRecord, Task
 from protocol.traces import Trace
+
+MethodT = TypeVar("MethodT", bound=Callable[..., Any])
+_READ_ONLY: set[object] = set()
+
+
+def read_only(method: MethodT) -> MethodT:
+    """Marks one of our own methods as changing none of its arguments, so that it needs no copies."""
+    _READ_ONLY.add(method)
+    return method
+
+
+def is_read_only(method: object) -> bool:
+    """Whether it is such a method, and nobody has overridden, wrapped or patched it."""
+    return getattr(method, "__func__", None) in _READ_ONLY
 
 
 def copy_call(call: ModelCall) -> ModelCall:

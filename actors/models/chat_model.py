@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+from actors.hooks.copies import read_only
 from actors.hooks.threads import run_in_thread
 from actors.models.client_settings import ClientSettings
 from actors.models.dialects import DIALECTS, Api
@@ -64,9 +65,6 @@ class ChatModel:
         policy = ChatPolicy(model)
         ```
     """
-
-    leaves_messages_alone = True
-    """Internal: it changes no message that it is given. A subclass does not inherit this promise."""
 
     def __init__(
         self,
@@ -150,6 +148,7 @@ class ChatModel:
         if resources is not None:
             await resources.aclose()
 
+    @read_only
     async def complete(self, messages: Sequence[Message], **params: Any) -> Reply:
         """Asks the model for one reply.
 

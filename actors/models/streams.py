@@ -6,6 +6,8 @@ from typing import Any, Protocol
 from actors.models.replies import parse_body
 from protocol.json_data import dumps
 
+_NEWLINE = ord("\n")
+
 
 class Assembler(Protocol):
     """Collects one dialect's events."""
@@ -21,8 +23,7 @@ class EventParser:
     """Finds the events in a stream that may be cut at any byte. Lines may be of any length."""
 
     def __init__(self) -> None:
-        self._unfinished_line: list[bytes] = []
-        self._data: list[bytes] = []
+        self._unfinished = bytearray()
         self._ended_in_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
@@ -34,20 +35,22 @@ class EventParser:
         self._ended_in_cr = chunk.endswith(b"\r")
         if b"\r" in chunk:
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        *lines, rest = chunk.split(b"\n")
-        if lines:
-            lines[0] = b"".join([*self._unfinished_line, lines[0]]).removeprefix(b"\xef\xbb\xbf")
-            self._unfinished_line.clear()
-        self._unfinished_line.append(rest)
+        searched = max(0, len(self._unfinished) - 1)
+        self._unfinished += chunk
+        if (end := self._unfinished.rfind(b"\n\n", searched)) < 0:
+            return []
+        blocks = bytes(self._unfinished[:end]).removeprefix(b"\xef\xbb\xbf").split(b"\n\n")
+        del self._unfinished[: end + 2]
+        # Nearly every event is one line of data.
+        events = (
+            each[6:] if each[:6] == b"data: " and _NEWLINE not in each else _data(each) for each in blocks
+        )
+        return [each for each in events if each is not None]
 
-        events = []
-        for line in lines:
-            if line.startswith(b"data:"):
-                self._data.append(line[5:].removeprefix(b" "))
-            elif not line and self._data:
-                events.append(b"\n".join(self._data))
-                self._data.clear()
-        return events
+
+def _data(event: bytes) -> bytes | None:
+    lines = [line[5:].removeprefix(b" ") for line in event.split(b"\n") if line.startswith(b"data:")]
+    return b"\n".join(lines) if lines else None
 
 
 class ReplyStream:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, Protocol, get_args, runtime_checkable
 
+from actors.hooks.copies import is_read_only, read_only
 from actors.models.caching import history_grows
 from actors.models.chat_model import ChatModel
 from actors.models.schemas import can_be_strict
@@ -97,8 +98,9 @@ class ChatPolicy:
 
     def leaves_history_alone(self) -> bool:
         """Internal: whether a turn's history reaches no code of the user's, which could change it."""
-        return "leaves_messages_alone" in vars(type(self._model)) and "complete" not in vars(self._model)
+        return is_read_only(self.__call__) and is_read_only(self._model.complete)
 
+    @read_only
     async def __call__(self, turn: Turn) -> Decision:
         params = {"seed": turn.rng.getrandbits(31)} if self._send_seed else {}
         try:

@@ -1,6 +1,5 @@
 """verifiers, with an in-process aiohttp harness: its stock one starts a process for every turn."""
 
-import asyncio
 import sys
 import types
 from typing import Any
@@ -11,6 +10,8 @@ workload, url, count, at_once = arguments()
 home = keep_to_this_machine()
 
 import aiohttp
+import orjson
+import uvloop
 import verifiers.v1 as vf
 from verifiers.v1.cli.eval.runner import run_eval
 from verifiers.v1.configs.cli.eval import EvalConfig
@@ -62,8 +63,9 @@ class InProcess(vf.Harness[vf.HarnessConfig]):
         _, prompt = self.resolve_prompt(data)
         is_text = isinstance(prompt, str)
         messages = [{"role": "user", "content": prompt}] if is_text else list(map(message_to_wire, prompt))
-        body, headers = {"model": ctx.model, "messages": messages}, {"Authorization": f"Bearer {secret}"}
-        async with session.post(f"{endpoint}/chat/completions", json=body, headers=headers) as response:
+        body = orjson.dumps({"model": ctx.model, "messages": messages})
+        headers = {"Authorization": f"Bearer {secret}", "Content-Type": "application/json"}
+        async with session.post(f"{endpoint}/chat/completions", data=body, headers=headers) as response:
             await response.read()
             response.raise_for_status()
         return ProgramResult(0, "", "")
@@ -107,4 +109,4 @@ async def main() -> None:
             measured["reward"] = await play(url, count, at_once)
 
 
-asyncio.run(main())
+uvloop.run(main())

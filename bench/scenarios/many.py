@@ -13,7 +13,7 @@ from actors import ChatPolicy, Limits, ModelCall, Reply, Task, record_call, run_
 from actors.engine.runtime import block_on
 from bench.chat import Chat
 from bench.harness import Figure, in_fresh_process, interleaved, peak_bytes, ratios, require, resident_bytes
-from bench.standin import REPLY
+from bench.workload import REPLY
 
 ON_REQUEST = True
 SIZES = (10_000, 100_000)

@@ -14,7 +14,7 @@ from actors.engine.runtime import block_on
 from actors.models.replies import make_reply
 from bench.chat import Chat
 from bench.harness import Figure, in_fresh_process, require, resident_bytes
-from bench.standin import REPLY
+from bench.workload import REPLY
 from protocol.chat import Message, ModelCall
 from protocol.context import call_model
 

@@ -16,7 +16,7 @@ from typing import Any
 import aiohttp
 import orjson
 
-from actors import ChatModel, ChatPolicy, Limits, Task, TokenModel, run_episodes
+from actors import ChatModel, ChatPolicy, Limits, Task, TokenModel, open_run, run_episodes, token_rows
 from actors.engine.runtime import block_on
 from bench.chat import IN_FLIGHT, Chat
 from bench.harness import Figure, in_fresh_process, interleaved, peak_bytes, ratios, require, resident_bytes
@@ -115,6 +115,10 @@ async def _measure(contender: str, url: str) -> dict[str, float]:
             time.process_time() - cpu_before,
             peak_bytes(),
         )
+        if contender == "engine":
+            [row] = token_rows([open_run(out).episodes[0]])
+            sampled = sum(each < 0 for each in row.logprobs)
+            require(sampled == SAMPLED * WORKLOAD.turns, f"a record has only {sampled} logprobs")
     cpu_before = time.process_time()
     for turn in range(WORKLOAD.turns):
         tokenizer.decode(tokenizer.encode(WORKLOAD.message(turn))[:SAMPLED])

@@ -172,15 +172,38 @@ class Assembler:
         self._message: dict[str, Any] = {}
         self._choice: dict[str, Any] = {}
         self._rest: dict[str, Any] = {}
+        self._plain: dict[str, Any] | None = None
+        """The last chunk without its delta, if a repeat of that would add nothing."""
 
     def add(self, event: Any) -> bool:
+        try:
+            event.pop("obfuscation", None)  # OpenAI's random padding.
+            delta = event["choices"][0].pop("delta", None)
+        except (AttributeError, LookupError, TypeError):
+            delta = None
+        if delta is None or event != self._plain:  # Nearly every chunk differs only in its delta.
+            self._plain = None
+            self._add_all_but_delta(event)
+        if not isinstance(delta, dict):
+            return False
+        if len(delta) == 1 and type(text := delta.get("content")) is str is type(
+            self._message.get("content")
+        ):
+            so_far = self._message.pop("content")  # As in `_join`.
+            so_far += text
+            self._message["content"] = so_far
+            return bool(text)
+        _join(self._message, delta)
+        return any(value for name, value in delta.items() if name != "role")
+
+    def _add_all_but_delta(self, event: Any) -> None:
         if not isinstance(event, dict):
             if isinstance(event, list) and event:  # Gemini's errors.
-                return self.add(event[0])
+                self.add(event[0])
             if event == "[DONE]":
                 choices = [self._choice | {"message": self._message}] if self._message or self._choice else []
                 self.body = self._rest | {"choices": choices}
-            return False
+            return
         choices, groq = event.pop("choices", None), event.pop("x_groq", None)
         if isinstance(groq, dict):
             event |= other_fields(groq, ("id",))
@@ -192,17 +215,14 @@ class Assembler:
             if field_of(event, "error", "failed_generation") == "":  # Groq has streamed it already.
                 event["error"]["failed_generation"] = self._message.get("content", "")
         if not isinstance(choices, list) or not choices or not isinstance(choice := choices[0], dict):
-            return False
-        delta = choice.pop("delta", None)
+            return
+        if groq is None and all(value is None for name, value in choice.items() if name != "index"):
+            self._plain = event | {"choices": [choice.copy()]}
         if finish := choice.pop("finish_reason", None):
             self._choice["finish_reason"] = finish
         if choice.get("error"):
             self.body = {"error": choice["error"]}
         _join(self._choice, choice)
-        if not isinstance(delta, dict):
-            return False
-        _join(self._message, delta)
-        return any(value for name, value in delta.items() if name != "role")
 
 
 def new_assembler() -> Assembler:

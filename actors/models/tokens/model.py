@@ -9,6 +9,7 @@ from typing import Any
 
 import anyio
 
+from actors.hooks.copies import read_only
 from actors.hooks.threads import run_in_thread
 from actors.models.chat_model import ChatModel, check_params, served_name
 from actors.models.local import LocalModel, stop_texts
@@ -76,9 +77,6 @@ class TokenModel:
         ```
     """
 
-    leaves_messages_alone = True
-    """Internal: as for `ChatModel`."""
-
     def __init__(
         self,
         source: ChatModel | LocalModel | Callable[[list[int], dict[str, Any]], Any],
@@ -118,6 +116,7 @@ class TokenModel:
     def __repr__(self) -> str:
         return f"TokenModel({self.source!r})"
 
+    @read_only
     async def complete(self, messages: Sequence[Message], **params: Any) -> Reply:
         """Samples one reply, whose record has the exact ids that were read and sampled.
 
