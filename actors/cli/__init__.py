@@ -7,7 +7,7 @@ import sys
 from cyclopts import App, CycloptsError
 
 from actors.cli.headers import without_header_secrets
-from actors.cli.options import normalize_tokens
+from actors.cli.options import groups, normalize_tokens
 from actors.cli.terminal import ExitCode, print_error
 from actors.platforms import platform_problem
 from protocol import __version__
@@ -18,7 +18,7 @@ COMMANDS = {
     "race": "Play several policies on the same tasks and seeds.",
     "suite": "Play several models on several environments, and print a table.",
     "list": "List environments, with their arguments and policies.",
-    "init": "Write a new environment with a test.",
+    "init": "Write a new environment with a test, or the examples.",
     "check": "Check an environment's contract and determinism.",
     "show": "Show a run's summary, or an episode's transcript.",
     "view": "Browse runs in a web page, and watch or join live games.",
@@ -49,7 +49,12 @@ def make_app(chosen: str | None = None) -> App:
         module_name, _, function = path.partition(":")
         module = importlib.import_module(module_name)
         app.command(
-            getattr(module, function), name=name, config=[*getattr(module, "CONFIG", ()), normalize_tokens]
+            getattr(module, function),
+            name=name,
+            config=[*getattr(module, "CONFIG", ()), normalize_tokens],
+            group_arguments=groups.ARGUMENTS,
+            group_parameters=groups.MAIN,
+            help_epilogue=getattr(module, "EPILOGUE", None),
         )
     return app
 

@@ -1,10 +1,11 @@
 """`episodes fork`."""
 
 from pathlib import Path
+from typing import Annotated
 
 from actors.analysis.fork import fork_arguments
 from actors.analysis.source_run import SourceRun
-from actors.cli.options import Samples, Switch
+from actors.cli.options import Samples, Switch, groups
 from actors.cli.options.environment import SourceEnvOptions
 from actors.cli.options.model import ModelOptions, choose_policy
 from actors.cli.options.run import (
@@ -39,12 +40,12 @@ def fork(
     at: int,
     samples: Samples = 1,
     policy: str | None = None,
-    seed: int = 0,
+    seed: Annotated[int, groups.IN_EPISODES] = 0,
     force: Switch = False,
-    max_turns: int | None = None,
-    max_invalid: int | None = None,
-    json: Switch = False,
-    log_level: LogLevel | None = None,
+    max_turns: Annotated[int | None, groups.IN_EPISODES] = None,
+    max_invalid: Annotated[int | None, groups.IN_EPISODES] = None,
+    json: Annotated[Switch, groups.IN_RECORDING] = False,
+    log_level: Annotated[LogLevel | None, groups.IN_RECORDING] = None,
     record: RecordOptions = RecordOptions(),
     loading: SourceEnvOptions = SourceEnvOptions(),
     scoring: ScorerOptions = ScorerOptions(),

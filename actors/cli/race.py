@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
+from typing import Annotated
 
 import anyio
 
-from actors.cli.options import Repeated, Samples, Switch, Tasks
+from actors.cli.options import Repeated, Samples, Switch, Tasks, groups
 from actors.cli.options.environment import EnvOptions, Isolate, RemoteOptions, with_isolation
 from actors.cli.options.model import ModelOptions, choose_policies
 from actors.cli.options.run import BudgetOptions, EpisodeBudgetOptions, LimitOptions, RecordOptions
@@ -31,12 +32,12 @@ def race(
     policy: Repeated = None,
     tasks: Tasks = None,
     samples: Samples = 1,
-    seed: int = 0,
-    max_turns: int = 10_000,
-    max_invalid: int = 3,
-    isolate: Isolate | None = None,
-    json: Switch = False,
-    log_level: LogLevel | None = None,
+    seed: Annotated[int, groups.IN_EPISODES] = 0,
+    max_turns: Annotated[int, groups.IN_EPISODES] = 10_000,
+    max_invalid: Annotated[int, groups.IN_EPISODES] = 3,
+    isolate: Annotated[Isolate | None, groups.IN_EPISODES] = None,
+    json: Annotated[Switch, groups.IN_RECORDING] = False,
+    log_level: Annotated[LogLevel | None, groups.IN_RECORDING] = None,
     record: RecordOptions = RecordOptions(),
     loading: EnvOptions = EnvOptions(),
     remote: RemoteOptions = RemoteOptions(),
@@ -54,8 +55,9 @@ def race(
     Parameters
     ----------
     env
-        A name from `episodes list`, a data file, a file.py, a folder, a module:factory, github:OWNER/REPO, or
-        harbor:FOLDER, an id after gym:, textarena:, reasoning-gym:, mcp: or openenv:.
+        A name from `episodes list`, a data file, a glob, a file.py, a folder, a module:factory,
+        github:OWNER/REPO, harbor:FOLDER, or an id after hf:, gym:, textarena:, reasoning-gym:, mcp: or
+        openenv:.
     policy
         Repeat it for each lane: one of the environment's policies, file.py:name, or `model` for --model.
     tasks
@@ -63,7 +65,7 @@ def race(
     samples
         Episodes for each task.
     seed
-        Seeds the environments' and the policies' randomness.
+        Seeds the environments' and the policies' randomness, and the shuffling of rows and options.
     max_turns
         Truncate an episode after this many steps.
     max_invalid

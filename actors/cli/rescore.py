@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from actors.analysis.rescore import rescore_arguments
 from actors.analysis.source_run import SourceRun
-from actors.cli.options import Switch
+from actors.cli.options import Switch, groups
 from actors.cli.options.environment import SourceEnvOptions
 from actors.cli.options.run import BudgetOptions, LimitOptions, RecordOptions, WorkerOptions
 from actors.cli.options.sandbox import SandboxFlags
@@ -25,9 +25,9 @@ def rescore(
     run: Path,
     /,
     *,
-    group_scorer: Annotated[str | None, Parameter(group="Scorer")] = None,
-    json: Switch = False,
-    log_level: LogLevel | None = None,
+    group_scorer: Annotated[str | None, Parameter(group=groups.SCORER)] = None,
+    json: Annotated[Switch, groups.IN_RECORDING] = False,
+    log_level: Annotated[LogLevel | None, groups.IN_RECORDING] = None,
     record: RecordOptions = RecordOptions(),
     scoring: ScorerOptions = ScorerOptions(),
     loading: SourceEnvOptions = SourceEnvOptions(),

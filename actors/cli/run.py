@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from actors.cli.dry_run import Preview, preview, print_preview
-from actors.cli.options import Samples, Switch, Tasks
+from actors.cli.options import Samples, Switch, Tasks, groups
 from actors.cli.options.environment import EnvOptions, Isolate, RemoteOptions, with_isolation
 from actors.cli.options.model import ModelOptions, choose_policy
 from actors.cli.options.run import (
@@ -26,6 +26,14 @@ from protocol.interfaces import Environment
 
 CONFIG = (fill_from_run_file,)
 """Where cyclopts finds the settings that the command line leaves out."""
+EPILOGUE = """\
+ENV may also be a glob, a folder, a module:factory, github:OWNER/REPO, harbor:FOLDER, or an id after hf:,
+gym:, textarena:, reasoning-gym:, mcp: or openenv:. The keys of a run.toml are `env` and these flags.
+
+Exits with 0 if no episode failed, 1 if some did, 2 for bad input, 3 if the run stopped early, 130 on Ctrl-C
+and 143 on SIGTERM.
+"""
+"""The end of `--help`, for what would push the main flags off the first screen."""
 
 
 def run(
@@ -35,15 +43,15 @@ def run(
     policy: str | None = None,
     tasks: Tasks = None,
     samples: Samples = 1,
-    seed: int = 0,
-    reuse: Path | None = None,
-    enough_groups: int | None = None,
-    max_turns: int = 10_000,
-    max_invalid: int = 3,
+    seed: Annotated[int, groups.IN_EPISODES] = 0,
+    reuse: Annotated[Path | None, groups.IN_RECORDING] = None,
+    enough_groups: Annotated[int | None, groups.IN_EPISODES] = None,
+    max_turns: Annotated[int, groups.IN_EPISODES] = 10_000,
+    max_invalid: Annotated[int, groups.IN_EPISODES] = 3,
     dry_run: Switch = False,
-    isolate: Isolate | None = None,
-    json: Switch = False,
-    log_level: LogLevel | None = None,
+    isolate: Annotated[Isolate | None, groups.IN_EPISODES] = None,
+    json: Annotated[Switch, groups.IN_RECORDING] = False,
+    log_level: Annotated[LogLevel | None, groups.IN_RECORDING] = None,
     record: RecordOptions = RecordOptions(),
     loading: EnvOptions = EnvOptions(),
     remote: RemoteOptions = RemoteOptions(),
@@ -56,15 +64,10 @@ def run(
 ) -> int:
     """Play an environment's tasks, record the episodes, and print a summary.
 
-    Exits with 0 if no episode failed, 1 if some did, 2 for bad input, 3 if the run stopped early, 130 on
-    Ctrl-C and 143 on SIGTERM.
-
     Parameters
     ----------
     env
-        A name from `episodes list`, a data file, a glob, a file.py, a folder, a module:factory,
-        github:OWNER/REPO, harbor:FOLDER, or an id after hf:, gym:, textarena:, reasoning-gym:, mcp: or
-        openenv:. Or a run.toml, whose keys are `env` and these flags.
+        A data file, a name from `episodes list`, a file.py or a run.toml. More forms are at the end.
     policy
         One of the environment's policies (by default its first), or your own as file.py:name.
     tasks
@@ -83,7 +86,7 @@ def run(
     max_invalid
         End an episode after this many unusable replies in a row.
     dry_run
-        Print the first requests, their targets, the number of episodes and a rough cost, and call no model.
+        Show the first requests and a rough cost, and call no model.
     isolate
         Put environments or scorers in worker processes, where a hang can be killed and a crash is contained.
     json

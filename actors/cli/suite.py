@@ -68,7 +68,7 @@ def suite(
     budget_cost
         Stop once the whole suite has cost this much.
     log_level
-        Log events to stderr. By default only a stalled or stopped run is reported.
+        Log events to stderr. By default only a stalled or stopped run, or a blocked loop, is reported.
     """
     set_up_process(log_level)
     paths = {name: path and str(path.absolute()) for name, path in (("out", out), ("reuse", reuse))}

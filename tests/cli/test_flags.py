@@ -1,6 +1,7 @@
 """Rules that the flags of every command follow."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -71,3 +72,19 @@ def test_a_report_hands_its_arguments_to_the_environment(episodes):
     episodes("run game.py -n 1 -o r")
     ran = episodes("report r --env drawn.py -a mark=a-drawn-mark")
     assert (ran.code, "a-drawn-mark" in ran.out) == (0, True)
+
+
+def test_runs_help_opens_with_the_main_flags_on_one_screen(episodes, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    before, _, _ = episodes("run --help").out.partition("─ Model ─")
+    assert len(before.splitlines()) <= 28
+    assert set(re.findall(r"^│ (--[\w-]+)", before, re.MULTILINE)) == {
+        *("--model", "--base-url", "--scorer", "--policy", "--arg"),
+        *("--tasks", "--samples", "--out", "--resume", "--dry-run"),
+    }
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_commands_help_lists_every_flag(episodes, monkeypatch, command):
+    monkeypatch.setenv("COLUMNS", "200")
+    assert names_of(command) <= set(episodes(f"{command} --help").out.split())

@@ -4,13 +4,13 @@ import logging
 import sys
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 from actors.analysis.source_run import SourceRun
 from actors.cli.data_report import ReportPrinter
-from actors.cli.options import Args, Repeated, Switch
+from actors.cli.options import Args, Repeated, Switch, groups
 from actors.cli.options.scorer import ScorerOptions, with_scorer
 from actors.cli.options.user import UserOptions
 from actors.cli.terminal import echo
@@ -30,7 +30,7 @@ from protocol.logs import LOADING_LOG
 Isolate = Literal["env", "scorer", "all"]
 
 
-@Parameter(name="*", group="Data file")
+@Parameter(name="*", group=groups.DATA)
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
     input_column: str | None = None
@@ -66,10 +66,10 @@ class DataOptions:
     """How many examples to show. By default 5."""
 
 
-@Parameter(name="*", group="Environment")
+@Parameter(name="*", group=groups.ENVIRONMENT)
 @dataclass(frozen=True, kw_only=True)
 class EnvOptions:
-    arg: Args = None
+    arg: Annotated[Args, groups.IN_MAIN] = None
     """KEY=VALUE for the environment. Repeat it for more."""
     data: DataOptions = DataOptions()
     scoring: ScorerOptions = ScorerOptions()  # noqa: RUF009 - it is frozen.
@@ -117,7 +117,7 @@ def with_isolation(env: Environment, what: Isolate | None) -> Environment:
     return isolated_env(env) if what in ("env", "all") else env
 
 
-@Parameter(name="*", group="Remote environments")
+@Parameter(name="*", group=groups.REMOTE)
 @dataclass(frozen=True, kw_only=True)
 class RemoteOptions:
     trust: Switch = False
@@ -151,7 +151,7 @@ def _read_answer() -> bytes:
         return terminal.readline()
 
 
-@Parameter(name="*", group="Environment")
+@Parameter(name="*", group=groups.ENVIRONMENT)
 @dataclass(frozen=True, kw_only=True)
 class SourceEnvOptions:
     env: str | None = None

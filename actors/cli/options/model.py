@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from actors.cli.headers import parse_headers
-from actors.cli.options import Repeated, Switch, history_window, parse_untyped_pairs
+from actors.cli.options import Repeated, Switch, groups, history_window, parse_untyped_pairs
 from actors.cli.options.agent import AGENT_NAME, find_agent, make_agent, parse_roles, parse_variables
 from actors.engine.config import find_baseline
 from actors.models.batcher import BATCH_SIZE, BATCH_WAIT
@@ -27,19 +27,20 @@ from protocol.interfaces import Environment, Model, Policy
 CHAT_POLICY_NAME = "model"
 """The policy name that stands for --model played through `ChatPolicy`."""
 
-_FALLBACK_GROUP = Parameter(group="Fallbacks and guardrails")
-_AGENT_GROUP = Parameter(group="Agents")
+_FALLBACK_GROUP = Parameter(group=groups.FALLBACKS)
+_REQUEST_GROUP = Parameter(group=groups.REQUESTS)
+_AGENT_GROUP = Parameter(group=groups.AGENTS)
 _AGENT_SETTINGS = ("agent_role", "agent_env", "agent_cwd", "agent_mount")
 
 
-@Parameter(name="*", group="Model")
+@Parameter(name="*", group=groups.MODEL)
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
-    model: str | None = None
-    """The model: its name on your server, hf:NAME_OR_DIR, or PRESET:NAME with openai, anthropic, gemini,
-    deepseek, groq, openrouter, azure, ollama or litellm."""
-    base_url: Repeated = None
-    """An OpenAI-compatible endpoint, such as http://127.0.0.1:8000/v1. Repeat it for several servers."""
+    model: Annotated[str | None, groups.IN_MAIN] = None
+    """Its name on your server, hf:NAME_OR_DIR, or PRESET:NAME with openai, anthropic, gemini, deepseek,
+    groq, openrouter, azure, ollama or litellm."""
+    base_url: Annotated[Repeated, groups.IN_MAIN] = None
+    """The model's endpoint, such as http://127.0.0.1:8000/v1. Repeat it for more."""
     api_key_env: str | None = None
     """The environment variable that holds the endpoint's key."""
     api: Api | None = None
@@ -55,7 +56,7 @@ class ModelOptions:
     stop: Repeated = None
     """End a reply where this text would come. A backslash and n is a line break. Repeat it for more."""
     param: Repeated = None
-    """KEY=VALUE for every request, such as top_p=0.9 or logprobs=true."""
+    """KEY=VALUE for every request, such as top_p=0.9 or logprobs=true. Repeat it for more."""
     action_mode: ActionMode = "auto"
     """How the model is asked for a game's action."""
     history: str = "all"
@@ -66,24 +67,24 @@ class ModelOptions:
     """Send and record token ids, for training. It needs vLLM, SGLang, llama.cpp or an hf: model."""
     tokenizer: str | None = None
     """The tokenizer for --exact-tokens, as a Hugging Face name or a directory. By default --model."""
-    request_timeout: float = 600
+    request_timeout: Annotated[float, _REQUEST_GROUP] = 600
     """The timeout for one request, in seconds."""
-    silence_timeout: float | None = None
+    silence_timeout: Annotated[float | None, _REQUEST_GROUP] = None
     """Seconds that a stream may be silent. By default 300, or half of a longer --request-timeout."""
-    request_retries: int = 5
+    request_retries: Annotated[int, _REQUEST_GROUP] = 5
     """How many times to retry a request after a transient error."""
-    max_in_flight: int | None = None
+    max_in_flight: Annotated[int | None, _REQUEST_GROUP] = None
     """The most concurrent requests to each endpoint. Concurrency adapts below that."""
-    requests_per_minute: float | None = None
+    requests_per_minute: Annotated[float | None, _REQUEST_GROUP] = None
     """The request rate limit for each endpoint."""
-    tokens_per_minute: float | None = None
+    tokens_per_minute: Annotated[float | None, _REQUEST_GROUP] = None
     """The token rate limit for each endpoint, counting input and output."""
-    batch_size: int = BATCH_SIZE
+    batch_size: Annotated[int, _REQUEST_GROUP] = BATCH_SIZE
     """The most turns in one batch of an hf: model."""
-    batch_wait: float = BATCH_WAIT
+    batch_wait: Annotated[float, _REQUEST_GROUP] = BATCH_WAIT
     """Seconds that an hf: model waits for a batch to fill."""
     agent: Annotated[str | None, _AGENT_GROUP] = None
-    """An agent to run on --model: your function as file.py:name, or mini-swe-agent, codex or opencode."""
+    """An agent to run on --model: file.py:function, mini-swe-agent, codex or opencode."""
     agent_command: Annotated[str | None, _AGENT_GROUP] = None
     """A program to run as the agent, as in 'my-agent --task {prompt}'. Its standard output is the answer."""
     agent_role: Annotated[Repeated, _AGENT_GROUP] = None

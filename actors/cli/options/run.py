@@ -9,7 +9,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from actors.cli.options import Out, Repeated, Switch
+from actors.cli.options import Out, Repeated, Switch, groups
 from actors.cluster import Workers
 from actors.engine.budgets import Budget
 from actors.engine.config import PATIENCE, RunOptions
@@ -18,12 +18,12 @@ from actors.runs.prices import ANY_MODEL, Price
 from protocol.errors import ConfigError, require_count
 
 
-@Parameter(name="*", group="Recording and failures")
+@Parameter(name="*", group=groups.RECORDING)
 @dataclass(frozen=True, kw_only=True)
 class RecordOptions:
-    out: Out = None
-    """The run directory. By default a new one under runs/."""
-    resume: Switch = False
+    out: Annotated[Out, groups.IN_MAIN] = None
+    """The run directory. By default a new one in runs/."""
+    resume: Annotated[Switch, groups.IN_MAIN] = False
     """Continue the run in --out."""
     retry_failed: Switch = False
     """With --resume, play failed episodes again."""
@@ -64,7 +64,7 @@ def _new_directory(env_name: str) -> Path:
 _DEFAULT = Limits()
 
 
-@Parameter(name="*", group="Limits")
+@Parameter(name="*", group=groups.LIMITS)
 @dataclass(frozen=True, kw_only=True)
 class LimitOptions:
     concurrency: int | None = None
@@ -76,11 +76,11 @@ class LimitOptions:
     scorer_limit: int = _DEFAULT.scorer
     """The most concurrent scorer calls."""
     program_limit: int = _DEFAULT.programs
-    """The most concurrent programs, for an agent that is one."""
+    """The most agents that run at once as programs."""
     sandbox_limit: int = _DEFAULT.sandbox
-    """The most sandboxes that are being started at once."""
+    """The most sandboxes that start at once."""
     open_sandboxes: int = _DEFAULT.open_sandboxes
-    """The most episodes that have a sandbox at once."""
+    """The most episodes that have a sandbox open at once."""
     policy_timeout: float = _DEFAULT.policy_timeout
     """The timeout for one decision or one run of an agent, in seconds, retries included."""
     env_timeout: float = _DEFAULT.env_timeout
@@ -111,7 +111,7 @@ class LimitOptions:
         )
 
 
-@Parameter(name="*", group="Workers")
+@Parameter(name="*", group=groups.WORKERS)
 @dataclass(frozen=True, kw_only=True)
 class WorkerOptions:
     workers: int | None = None
@@ -125,7 +125,7 @@ class WorkerOptions:
         return None if self.workers is None else Workers(self.workers, self.ray)
 
 
-@Parameter(name="*", group="Budgets")
+@Parameter(name="*", group=groups.BUDGETS)
 @dataclass(frozen=True, kw_only=True)
 class BudgetOptions:
     budget_tokens: int | None = None
@@ -144,7 +144,7 @@ class BudgetOptions:
         )
 
 
-@Parameter(name="*", group="Budgets")
+@Parameter(name="*", group=groups.BUDGETS)
 @dataclass(frozen=True, kw_only=True)
 class EpisodeBudgetOptions:
     episode_tokens: int | None = None

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from cyclopts import Parameter
 
-from actors.cli.options import Repeated, Switch
+from actors.cli.options import Repeated, Switch, groups
 from protocol.sandboxes import SandboxOptions
 
 
-@Parameter(name="*", group="Sandboxes")
+@Parameter(name="*", group=groups.SANDBOXES)
 @dataclass(frozen=True, kw_only=True)
 class SandboxFlags:
     sandbox: str | None = None

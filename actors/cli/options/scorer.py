@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from actors.cli.options import Repeated, Switch
+from actors.cli.options import Repeated, Switch, groups
 from actors.cli.options.model import model_for_role
 from actors.hooks.calling import call_hook
 from actors.hooks.wrapper import Wrapper, describe
@@ -30,10 +30,10 @@ those were built in, so such a plugin keeps its name."""
 _SCORER_OF_FLAG = {"pattern": "regex", "tolerance": "numeric", "judge": "judge", "code": "code"}
 
 
-@Parameter(name="*", group="Scorer")
+@Parameter(name="*", group=groups.SCORER)
 @dataclass(frozen=True, kw_only=True)
 class ScorerOptions:
-    scorer: Repeated = None
+    scorer: Annotated[Repeated, groups.IN_MAIN] = None
     """exact, contains, text, regex, numeric, math, choice, code, judge or file.py:function. For a rubric,
     repeat it as NAME=WEIGHT."""
     pattern: str | None = None
@@ -51,14 +51,14 @@ class ScorerOptions:
     judge_api: Api | None = None
     """The API that the judge's endpoint speaks, as for --api."""
     judge_header: Repeated = None
-    """An HTTP header for the judge's requests, as 'NAME: VALUE'."""
+    """An HTTP header for the judge's requests, as 'NAME: VALUE'. Repeat it for more."""
     judge_criteria: str | None = None
     """What the judge should accept. By default, an answer that agrees with the target. {name} is
     replaced by the row's field of that name."""
     judge_scale: str | None = None
     """Grade from LOWEST-HIGHEST, such as 1-5, in place of pass or fail. The reward runs from 0 to 1."""
     judge_param: Repeated = None
-    """KEY=VALUE for the judge's requests, such as temperature=0."""
+    """KEY=VALUE for the judge's requests, such as temperature=0. Repeat it for more."""
     judge_limit: int | None = None
     """The most concurrent judge calls. By default 8."""
     judge_text_only: Switch = False

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from cyclopts import Parameter
 
-from actors.cli.options import Repeated
+from actors.cli.options import Repeated, groups
 from actors.cli.options.model import model_for_role
 from actors.envs.simulated_user import MAX_TURNS, with_simulated_user
 from actors.models.dialects import Api
@@ -12,7 +12,7 @@ from protocol.errors import ConfigError
 from protocol.interfaces import Environment
 
 
-@Parameter(name="*", group="Simulated user")
+@Parameter(name="*", group=groups.USER)
 @dataclass(frozen=True, kw_only=True)
 class UserOptions:
     user_model: str | None = None
@@ -24,9 +24,9 @@ class UserOptions:
     user_api: Api | None = None
     """The API that the user's endpoint speaks, as for --api."""
     user_header: Repeated = None
-    """An HTTP header for the user's requests, as 'NAME: VALUE'."""
+    """An HTTP header for the user's requests, as 'NAME: VALUE'. Repeat it for more."""
     user_param: Repeated = None
-    """KEY=VALUE for the user's requests, such as temperature=0."""
+    """KEY=VALUE for the user's requests, such as temperature=0. Repeat it for more."""
     user_turns: int = MAX_TURNS
     """Truncate an episode after this many replies to the user."""
     user_ending_tool: Repeated = None
