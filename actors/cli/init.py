@@ -3,7 +3,10 @@
 import os.path
 import re
 import shlex
+from collections.abc import Mapping
+from pathlib import Path
 
+from actors.cli.options import Switch
 from actors.cli.terminal import command_line, echo
 from actors.paths import expanded
 from protocol.errors import ConfigError
@@ -102,32 +105,52 @@ largest = 100
 """
 
 
-def init(name: str, /) -> None:
+def init(name: str | None = None, /, *, examples: Switch = False) -> None:
     """Write a working environment, its test and a run file into a folder. Nothing is overwritten.
 
     Parameters
     ----------
     name
         The folder, which is created if it does not exist.
+    examples
+        Write the examples that the docs use instead, by default into examples/.
     """
-    if not name.strip():
+    if examples:
+        _copy_examples(expanded(name or "examples"))
+        return
+    if name is None or not name.strip():
         raise ConfigError("the environment needs a name; try `episodes init maze`")
     folder = expanded(name)
     # The test is named after the folder, because pytest refuses two test files with the same name.
     test = f"test_{re.sub(r'[^0-9A-Za-z]+', '_', folder.resolve().name)}.py"
     files = {folder / "environment.py": _ENVIRONMENT, folder / test: _TEST, folder / "run.toml": _RUN_FILE}
-    if taken := next(filter(os.path.lexists, files), None):
-        raise ConfigError(f"{taken} exists, so nothing was written; choose another name")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for path, text in files.items():
-            with path.open("x", encoding="utf-8") as file:
-                file.write(text)
-    except OSError as error:
-        raise ConfigError(f"cannot write to {folder}: {error.strerror}; choose another name") from None
+    _write_new(folder, {path: text.encode() for path, text in files.items()})
 
     place = os.path.join(".", folder)  # noqa: PTH118 - the ./ keeps it from being taken for a built-in.
     echo(f"Wrote {', '.join(map(str, files))}. Next:")
     echo(f"  {command_line('run', f'{place}/run.toml')}")
     echo(f"  {command_line('check', place)}")
     echo(f"  pytest {shlex.quote(place)}")
+
+
+def _copy_examples(folder: Path) -> None:
+    package = Path(__file__).parents[1]
+    # A wheel has them inside the package, and a checkout beside it.
+    source = package / "examples" if (package / "examples").is_dir() else package.with_name("examples")
+    found = (path for path in source.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    _write_new(folder, {folder / path.relative_to(source): path.read_bytes() for path in sorted(found)})
+    echo(f"Wrote the examples to {folder}. Next:")
+    echo(f"  {command_line('suite', str(folder / 'suite.toml'))}")
+
+
+def _write_new(folder: Path, files: Mapping[Path, bytes]) -> None:
+    """Writes nothing if any of the files exists."""
+    if taken := next(filter(os.path.lexists, files), None):
+        raise ConfigError(f"{taken} exists, so nothing was written; choose another name")
+    try:
+        for path, content in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("xb") as file:
+                file.write(content)
+    except OSError as error:
+        raise ConfigError(f"cannot write to {folder}: {error.strerror}; choose another name") from None

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.conftest import records
+from tests.conftest import ROOT
 
 
 @pytest.mark.parametrize("name", ["maze", "sokoban", "my envs/l'été"])
@@ -34,3 +35,19 @@ def test_init_writes_nothing_if_any_file_exists(episodes):
     assert (ran.code, "run.toml exists" in ran.err) == (2, True)
     assert [path.read_text() for path in Path("maze").iterdir()] == ["mine"]
     assert "cannot write to game.py" in episodes("init game.py").err
+
+
+def test_init_needs_a_name(episodes):
+    ran = episodes("init")
+    assert (ran.code, "episodes init maze" in ran.err) == (2, True)
+
+
+def test_the_examples_are_written_once_and_the_printed_command_runs(episodes):
+    (command,) = (shlex.split(line)[1:] for line in episodes("init --examples").out.splitlines()[1:])
+    for name in ("questions.csv", "terminal_tasks/fix-script/tests/test.sh"):
+        assert Path("examples", name).read_bytes() == (ROOT / "examples" / name).read_bytes()
+    assert episodes("", *command).code == 0
+    again = episodes("init --examples")
+    assert (again.code, "exists, so nothing was written" in again.err) == (2, True)
+    assert episodes("init elsewhere --examples").code == 0
+    assert Path("elsewhere/suite.toml").is_file()
