@@ -1,7 +1,7 @@
 """The rule behind each matcher's name: how it reads a target, and how it compares an answer with one."""
 
 from collections.abc import Mapping
-from decimal import Decimal
+from decimal import Context, Decimal, Inexact
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -172,4 +172,8 @@ def format_value(value: Any) -> str:
     """Writes what a rule found or read, for an explanation."""
     if isinstance(value, str):
         return repr(value if len(value) <= 80 else f"{value[:77]}...")
-    return str(Decimal(value.numerator) / value.denominator)
+    context = Context()
+    decimal = context.divide(Decimal(value.numerator), value.denominator)
+    # Rounding could make a wrong answer look like the target, so 1/3 stays a fraction.
+    is_short_fraction = 1 < value.denominator < 10**9 and abs(value.numerator) < 10**context.prec
+    return str(value if context.flags[Inexact] and is_short_fraction else decimal)

@@ -196,3 +196,8 @@ async def test_an_unusable_target_is_a_failure_and_not_a_zero():
     targets = [None, [], "7 or 8", "(7)", "7-", "#DIV/0!", "H7"]
     episodes = await scored(Matcher("numeric"), [("7", target) for target in targets])
     assert [(episode.reward, episode.error.stage) for episode in episodes] == [(None, "scorer")] * 7
+
+
+async def test_an_explanation_keeps_a_fraction_that_no_decimal_equals():
+    (episode,) = await scored(Matcher("numeric"), [("16/81", "3/4")])
+    assert episode.explanation == "found 16/81, expected 0.75"
