@@ -13,7 +13,7 @@ from actors.cli.terminal import echo, print_json
 from actors.engine.config import RunOptions
 from actors.engine.limits import Limits
 from actors.engine.runtime import run_episodes
-from actors.hooks.wrapper import InnerPolicy, Wrapper
+from actors.hooks.wrapper import InnerPolicy, Wrapper, sandbox_specs
 from actors.runs.prices import Price, set_cost
 from actors.runs.summary import plural
 from protocol.chat import Usage
@@ -22,6 +22,7 @@ from protocol.images import estimate_tokens
 from protocol.interfaces import Decision, Environment, Model, Policy, Tasks, Turn, ValidatedTasks
 from protocol.json_data import dumps, to_json_data
 from protocol.records import DRY_RUN, Episode, Task
+from protocol.sandboxes import SandboxOptions
 
 SHOWN = 3
 MEASURED = 20
@@ -99,6 +100,7 @@ async def preview(env: Environment, policy: str | None, model: ModelOptions, opt
         count = await tasks.validate_tasks(most, env.scorer)
     elif isinstance(tasks, Sized):
         count = min(len(tasks), most or len(tasks))
+    await _require_scorers_sandboxes(env, options)
     result = await run_episodes(
         await _first_tasks(tasks, min(count or MEASURED, SHOWN if env.sandbox else MEASURED)),
         env=replace(env, scorer=None, group_scorer=None),
@@ -150,6 +152,17 @@ def print_preview(seen: Preview, *, as_json: bool) -> None:
         elif seen.episodes is not None:
             echo("For a rough cost, add --price IN,OUT")
     echo("This was a dry run: no model was called, and nothing was recorded")
+
+
+async def _require_scorers_sandboxes(env: Environment, options: RunOptions) -> None:
+    """The first turns are played with no scorer, so the engine does not check these."""
+    if specs := sandbox_specs([env.scorer, env.group_scorer]):
+        from actors.sandboxes.opening import Backends
+
+        chosen = options.get("sandbox") or SandboxOptions()
+        await Backends().prepare_run(
+            SandboxOptions(backend=chosen) if isinstance(chosen, str) else chosen, specs
+        )
 
 
 async def _first_tasks(tasks: Tasks, count: int) -> list[Task]:

@@ -143,3 +143,12 @@ def test_a_run_file_finds_its_data_from_its_own_folder(episodes, tmp_path):
     )
     [first] = json.loads(episodes("run job/run.toml --dry-run --json").out)["first"]
     assert [message["content"] for message in first["observation"]] == ["3+3?", "6", "2+2?"]
+
+
+def test_a_dry_run_refuses_a_scorers_sandbox_as_a_run_does(episodes, tmp_path):
+    saved(tmp_path, "code.jsonl", [{"prompt": "Write f.", "test_list": ["assert f() == 1"]}])
+    line = "run code.jsonl --scorer code --model m --base-url http://127.0.0.1:9/v1"
+    line += " --sandbox none --sandbox-image x"
+    dry, real = episodes(f"{line} --dry-run"), episodes(line)
+    assert (dry.code, real.code) == (2, 2)
+    assert dry.err.splitlines()[-1] == real.err.splitlines()[-1]
