@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from actors.analysis.breakdowns import Breakdown, break_down
+from actors.analysis.breakdowns import Breakdown, break_down_results
 from actors.analysis.gates import Gate, at_least
 from actors.analysis.results import RunResults
 from actors.cli.options import Switch
@@ -63,8 +63,11 @@ def show(
             else ""
         )
         about.append((f"{lineage['kind']} of", f"{lineage.get('source_path', 'a run in memory')}{place}"))
-    breakdown = None if by is None else break_down(directory, by)
-    gate = None if fail_below is None else at_least(RunResults("the run", directory), fail_below)
+    breakdown = gate = None
+    if by is not None or fail_below is not None:
+        results = RunResults("the run", directory, by)
+        breakdown = None if by is None else break_down_results(results)
+        gate = None if fail_below is None else at_least(results, fail_below)
     print_summary(result.summary, directory, as_json=json, about=about, breakdown=breakdown, gate=gate)
     return ExitCode.FAILED if gate and not gate.passed else ExitCode.OK
 
