@@ -131,7 +131,7 @@ async def _play(runtime: Runtime, cell: Cell, opening: anyio.Lock) -> None:
                 async for _ in cell.run:
                     pass
     except (ConfigError, RunStopped) as error:
-        cell.problem = str(error).replace("start a new run directory", "use --reuse with a new --out")
+        cell.problem = str(error)
     if cell.problem:
         names = {"env": cell.env_name, "policy": cell.policy_name}
         log(logging.WARNING, "cell_stopped", None, logger=WATCH_LOG, **names, problem=cell.problem)

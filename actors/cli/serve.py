@@ -61,11 +61,11 @@ def serve(
     policy
         A policy of your own to offer, as file.py:name or a plugin's name.
     agent
-        An agent to offer, as file.py:name or a preset.
+        An agent to offer: file.py:function, mini-swe-agent, codex or opencode.
     agent_command
         A program to offer as an agent, as 'NAME=PROGRAM {prompt}'.
     provider
-        A model endpoint to offer: groq, openai, anthropic, or NAME=URL.
+        A model endpoint to offer: a preset such as openai or anthropic, or NAME=URL.
     provider_key_env
         NAME=VARIABLE, the environment variable that holds a provider's key.
     cors_origin

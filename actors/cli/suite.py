@@ -21,7 +21,7 @@ from actors.hooks.threads import run_in_thread
 from actors.models.chat_model import ChatModel, share_limits
 from actors.models.tokens.model import TokenModel
 from actors.runs.summary import plural
-from protocol.errors import ActorsError, ConfigError
+from protocol.errors import ActorsError, ConfigError, require_count
 from protocol.interfaces import Environment, Model
 
 _PROGRESS_SECONDS = 10
@@ -35,6 +35,7 @@ def suite(
     tasks: Tasks = None,
     by: str | None = None,
     format: Format = "text",
+    json: Switch = False,
     retry_failed: Switch = False,
     reuse: Path | None = None,
     budget_tokens: int | None = None,
@@ -59,6 +60,8 @@ def suite(
         A column of the tasks' metadata. The table also gets a row for each of its values.
     format
         How to print the table.
+    json
+        Print the table as JSON, as --format json does.
     retry_failed
         Play failed episodes again.
     reuse
@@ -70,6 +73,10 @@ def suite(
     log_level
         Log events to stderr. By default only a stalled or stopped run, or a blocked loop, is reported.
     """
+    if json and format not in ("text", "json"):
+        raise ConfigError(f"--json and --format {format} both choose the format; keep one")
+    if tasks is not None:
+        require_count("--tasks", tasks, least=1)
     set_up_process(log_level)
     paths = {name: path and str(path.absolute()) for name, path in (("out", out), ("reuse", reuse))}
     amounts = {"tasks": tasks, "budget_tokens": budget_tokens, "budget_cost": budget_cost}
@@ -103,7 +110,7 @@ def suite(
         )
         return 128 + signal_number
     result = block_on(lambda: table_of(cells, directory, by or given.by))
-    echo(result.table(format))
+    echo(result.table("json" if json else format))
     if any(cell.problem for cell in cells):
         return ExitCode.STOPPED
     if any(cell.run and (cell.run.summary.failed or not cell.run.summary.episodes) for cell in cells):

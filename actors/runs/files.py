@@ -106,7 +106,10 @@ def run_directory(path: Path) -> Path:
 def read_header(directory: Path) -> Header:
     path = directory / HEADER
     if not path.is_file():
-        raise ConfigError(f"{directory} is not a run directory: it has no {HEADER}")
+        raise ConfigError(
+            f"{directory} is not a run directory: it has no {HEADER}; "
+            "name the directory that a run's summary gives"
+        )
     try:
         content = orjson.loads(path.read_bytes().removeprefix(_BOM))
         if (found := content["format"]) > FORMAT:

@@ -47,7 +47,8 @@ class RunWriter:
             if changed := list(changes(without_secrets(self._header.settings), settings)):
                 raise ConfigError(
                     f"cannot resume {directory}: {'; '.join(changed)}. "
-                    "Restore the settings, or start a new run directory"
+                    "Restore the settings, or name a new directory (--out); with --reuse, a run or a suite "
+                    "takes over what is unchanged"
                 )
         elif any(entry.name not in (f".{HEADER}.new", f".{JOURNAL}.new") for entry in directory.iterdir()):
             raise ConfigError(f"{directory} is not empty and holds no run; name a new directory (--out)")

@@ -227,3 +227,19 @@ def test_equal_models_are_told_apart_in_at_most_5_tables_in_100(is_binary, tasks
 )
 def test_t_quantiles_at_another_level_are_those_of_the_tables(degrees, tabled):
     assert t_quantile(degrees, 0.999) == pytest.approx(tabled, abs=0.001)
+
+
+def test_json_prints_the_table_as_other_commands_do(episodes, serve):
+    write_suite({"m1": serve(knows).url}, "a")
+    assert json.loads(episodes("suite s.toml --json").out) == json.loads(
+        episodes("suite s.toml --format json").out
+    )
+    assert episodes("suite s.toml --json --format csv").code == 2
+
+
+def test_a_changed_setting_is_refused_with_reuse_as_the_remedy(episodes, serve):
+    write_suite({"m1": serve(knows).url}, "a")
+    episodes("suite s.toml")
+    Path("s.toml").write_text("seed = 5\n" + Path("s.toml").read_text())
+    ran = episodes("suite s.toml")
+    assert (ran.code, "--reuse" in ran.out) == (3, True)

@@ -88,3 +88,17 @@ def test_runs_help_opens_with_the_main_flags_on_one_screen(episodes, monkeypatch
 def test_a_commands_help_lists_every_flag(episodes, monkeypatch, command):
     monkeypatch.setenv("COLUMNS", "200")
     assert names_of(command) <= set(episodes(f"{command} --help").out.split())
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run game.py --env-timeout",
+        "run game.py --sandbox-timeout",
+        "run game.py --sandbox-memory",
+        "suite s.toml --tasks",
+    ],
+)
+def test_a_value_that_is_too_low_is_refused_by_its_flags_name(episodes, line):
+    ran = episodes(line, 0)
+    assert (ran.code, f"error: {line.split()[-1]} must be" in ran.err) == (2, True)

@@ -92,9 +92,13 @@ class LimitOptions:
 
     def limits(self, samples: int = 1) -> Limits:
         """These flags as `Limits`, with room for at least one group of `samples` episodes."""
-        for flag in (each.name for each in fields(self) if not each.name.endswith("_timeout")):
-            if (value := getattr(self, flag)) is not None:
-                require_count(f"--{flag.replace('_', '-')}", value, least=1)
+        for each in fields(self):
+            flag, value = f"--{each.name.replace('_', '-')}", getattr(self, each.name)
+            if flag.endswith("-timeout"):
+                if not value > 0:
+                    raise ConfigError(f"{flag} must be seconds above 0, not {value:g}")
+            elif value is not None:
+                require_count(flag, value, least=1)
         policy = self.policy_limit or self.concurrency or _DEFAULT.policy
         return Limits(
             episodes=max(self.concurrency or max(_DEFAULT.episodes, policy), samples),

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from cyclopts import Parameter
 
 from actors.cli.options import Repeated, Switch, groups
+from protocol.errors import require_count
 from protocol.sandboxes import SandboxOptions
 
 
@@ -30,6 +31,9 @@ class SandboxFlags:
     def to_options(self) -> SandboxOptions | None:
         if self == SandboxFlags():
             return None
+        for size in ("memory", "disk", "processes"):
+            if (value := getattr(self, f"sandbox_{size}")) is not None:
+                require_count(f"--sandbox-{size}", value, least=8)
         name = (self.sandbox or "auto").strip()
         return SandboxOptions(
             backend=name if ":" in name else name.lower(),
