@@ -31,10 +31,12 @@ class Breakdown:
 
     def rows(self) -> Iterator[tuple[str, str]]:
         """Yields the report as `(label, text)` rows."""
+        is_paired = isinstance(self.over_tasks, Difference)
+        why = (
+            "left out, not played by B or lacking a reward" if is_paired else "left out for lack of a reward"
+        )
         for value, figure in self.groups.items():
-            left_out = (
-                f"; {count:,} left out for lack of a reward" if (count := self.left_out.get(value)) else ""
-            )
+            left_out = f"; {count:,} {why}" if (count := self.left_out.get(value)) else ""
             yield f"{self.by} {' '.join(value.split())}", _format(figure) + left_out
         yield "over tasks", _format(self.over_tasks)
         if (mean := self.over_groups) is not None:

@@ -91,15 +91,27 @@ class Comparison:
             yield "success", format_difference(self.success, ".1%")
         if self.breakdown:
             yield from self.breakdown.rows()
-        how = ("solved by B alone", "solved by A alone") if self.success else ("higher in B", "lower in B")
-        yield "gained", _format_flips(self.gained, how[0])
-        yield "lost", _format_flips(self.lost, how[1])
+        meanings = flip_meanings(self)
+        yield "gained", _format_flips(self.gained, meanings["gained"])
+        yield "lost", _format_flips(self.lost, meanings["lost"])
         for name, coverage in sides.items():
             if shares := coverage.step_shares:
                 yield f"steps of {name}", ", ".join(f"{percent(shares[kind])} {kind}" for kind in shares)
 
     def __str__(self) -> str:
         return aligned(self.rows())
+
+
+def flip_meanings(comparison: Comparison) -> dict[str, str]:
+    """What is true of all the tasks `gained`, and of all those `lost`."""
+    if not comparison.success:
+        return {"gained": "higher in B", "lost": "lower in B"}
+    if all({flip.a, flip.b} == {0, 1} for flip in comparison.gained + comparison.lost):
+        return {"gained": "solved by B alone", "lost": "solved by A alone"}
+    return {
+        "gained": "solved in over half of B's samples and at most half of A's",
+        "lost": "solved in over half of A's samples and at most half of B's",
+    }
 
 
 def _format_left_out(counts: dict[str, int]) -> str:

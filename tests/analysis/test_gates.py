@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from actors import ConfigError, Task, break_down, compare_runs, run_episodes_sync
+from actors import ConfigError, Score, Task, break_down, compare_runs, run_episodes_sync
 from actors.analysis.gates import no_worse
 from actors.analysis.results import TaskResults
 from tests.cli.conftest import episodes, scratch
@@ -114,6 +114,24 @@ def test_false_alarms_are_at_most_5_in_100(is_binary, tasks, samples, margin):
 
 def level_of(number):
     return {"Level": 10 if number < 8 else 2, "about": {"tags": ["a", "b"][: number % 3]}}
+
+
+def test_a_comparison_does_not_say_that_an_unplayed_task_lacks_a_reward():
+    a, b = play("a", [1, 1, 1], level_of), play("b", [1], level_of)
+    assert "2 left out, not played by B or lacking a reward" in str(compare_runs(a, b, by="level"))
+
+
+def test_a_task_is_solved_by_one_run_alone_only_if_the_other_never_solved_it():
+    def won(*samples):
+        def scorer(episode):
+            return Score(1, success=episode.sample in samples)
+
+        return run_episodes_sync([Task("t", 1)], env=walk, policy=one, scorer=scorer, samples=2)
+
+    assert "1 task solved by A alone: t" in str(compare_runs(won(0, 1), won()))
+    assert "1 task solved in over half of A's samples and at most half of B's: t" in str(
+        compare_runs(won(0, 1), won(0))
+    )
 
 
 def test_a_breakdown_has_each_value_and_both_means(episodes):
