@@ -16,6 +16,7 @@ from starlette.types import ASGIApp
 
 from actors.engine.config import RunOptions
 from actors.policies.chat import ChatPolicy
+from actors.service.auth import Headers
 from actors.service.catalogue import SEEDED_TASKS
 from actors.service.errors import NotAllowed, ServiceError, quoted
 from actors.service.json_response import JsonResponse
@@ -52,11 +53,14 @@ def viewer_routes(state: ServiceState) -> list[BaseRoute]:
         state.cookie_signer.revoke(request.scope["headers"])
         return _with_cookie(request, state.cookie_signer.name, "", 0)
 
+    def is_signed_in(headers: Headers) -> bool:
+        return state.cookie_signer.accept(headers) or state.keys.accept(headers)
+
     routes = [
         Route("/", page),
         Route("/sign-in", sign_in, methods=["POST"]),
         Route("/sign-out", sign_out, methods=["POST"]),
-        *api_routes(RunStore(state.runs.root), CatalogueMatches(state)),
+        *api_routes(RunStore(state.runs.root), CatalogueMatches(state), is_signed_in),
     ]
     return [Route(VIEWER, add_slash), Mount(VIEWER, routes=routes)]
 

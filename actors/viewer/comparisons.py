@@ -7,11 +7,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from actors.analysis.compare import Comparison, Flip, compare_results
+from actors.analysis.compare import Comparison, Flip, compare_results, flip_meanings
 from actors.viewer.index import SLICE_SECONDS, Row, RunIndex
 from actors.viewer.listing import PAGE_SIZE, Count, Text, brief_row, samples_by_task
 from actors.viewer.run_views import identity_of
 from actors.viewer.store import NotFound, RunStore
+from protocol.errors import ConfigError
 
 
 class ComparisonQuery(BaseModel):
@@ -34,15 +35,23 @@ def compare(store: RunStore, a: str, b: str, by: str = "") -> Comparison:
 
 
 def comparison_view(store: RunStore, query: ComparisonQuery) -> dict[str, Any]:
-    """While `reading` is under 1, some of the listed tasks lack their attempts."""
-    comparison = compare(store, query.a, query.b, query.by)
+    """While `reading` is under 1, some of the listed tasks lack their attempts.
+
+    If there can be no breakdown by the query's field, `problem` says why, and the rest is still given.
+    """
+    try:
+        comparison, problem = compare(store, query.a, query.b, query.by), None
+    except ConfigError as error:
+        if not query.by:
+            raise
+        comparison, problem = compare(store, query.a, query.b), str(error)
     flips = getattr(comparison, query.flips)[query.page * PAGE_SIZE :][:PAGE_SIZE]
     sides = {}
     for side, name in (("a", query.a), ("b", query.b)):
         with store.index(name) as index:
             index.advance(SLICE_SECONDS)
             sides[side] = side_of(index, store.title(name), side, flips)
-    return comparison_page(comparison, sides, flips)
+    return comparison_page(comparison, sides, flips) | {"problem": problem}
 
 
 def side_of(index: RunIndex, title: str, side: str, flips: Sequence[Flip]) -> dict[str, Any]:
@@ -64,6 +73,7 @@ def comparison_page(comparison: Comparison, sides: dict[str, Any], flips: Sequen
         "lines": [line for line in comparison.rows() if line[0] != "warning"],
         "values": list(breakdown.groups) if breakdown else [],
         "counts": {"gained": len(comparison.gained), "lost": len(comparison.lost)},
+        "meanings": flip_meanings(comparison),
         "runs": {side: each["about"] for side, each in sides.items()},
         "flips": [
             {"flip": flip, **{side: each["attempts"].get(flip.task_id) for side, each in sides.items()}}

@@ -68,14 +68,20 @@ def episode_details(index: RunIndex, row: Row, picture: Picture | None) -> dict[
     }
 
 
+def find_episode(index: RunIndex, task_id: str, sample: int) -> Episode | None:
+    """None if the episode may be in the part that has not been read."""
+    index.advance(0)
+    row = _find(index, task_id, sample)
+    return None if row is None else index.episode(row)
+
+
 def transcript_view(
-    index: RunIndex, task_id: str, sample: int, start: int, *, slice_seconds: float = SLICE_SECONDS
+    episode: Episode | None, start: int, *, slice_seconds: float = SLICE_SECONDS
 ) -> dict[str, Any]:
     """Some of the entries from `start` on, of `count` in all. The first are few, so they come at once."""
-    index.advance(0)
-    if (row := _find(index, task_id, sample)) is None:
+    if episode is None:
         return {"entries": [], "count": None}
-    entries, formatted = transcript_of(index.episode(row)), []
+    entries, formatted = transcript_of(episode), []
     deadline = time.monotonic() + slice_seconds
     for entry in entries[start:] if start else entries[:_FIRST_ENTRIES]:
         format_entry(entry)

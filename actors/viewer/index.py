@@ -183,18 +183,18 @@ class RunIndex:
 
     def search(self, text: str, seconds: float) -> Search:
         """Continues a case-insensitive search for `text` in every value, for about `seconds` at most."""
-        text = text.casefold()
+        text = caseless(text)
         self._searches[text] = search = self._searches.pop(text, Search())
         if len(self._searches) > _MAX_CACHED_SEARCHES:
             del self._searches[next(iter(self._searches))]
         if search.searched == len(self.rows):
             return search
-        as_written, deadline = dumps(text)[1:-1].decode(), time.monotonic() + seconds
+        as_written, deadline = caseless(dumps(text)[1:-1].decode()), time.monotonic() + seconds
         with self._path.open("rb") as file:
             for row in self.rows[search.searched :]:
                 line = _line_of(row, file).decode(errors="replace")
-                may_match = as_written in line.casefold() or "\\u" in line
-                if may_match and any(text in each.casefold() for each in _texts_of_line(line)):
+                may_match = as_written in caseless(line) or "\\u" in line
+                if may_match and any(text in caseless(each) for each in _texts_of_line(line)):
                     search.found.add(row.offset)
                 search.searched += 1
                 if time.monotonic() > deadline:
@@ -209,6 +209,11 @@ def header_summary(header: Header) -> Summary | None:
     except ValueError:
         return None
     return summary
+
+
+def caseless(text: str) -> str:
+    """Like `casefold`, which JavaScript lacks. A report's search does the same, and so finds the same."""
+    return text.lower().upper()
 
 
 def texts_in(value: Any) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """A run's list of episodes: which rows a query selects, in what order, and what is shown of each."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -34,6 +34,8 @@ class Query(BaseModel):
     run: Text = "."
     outcome: Text = ""
     cause: Text = ""
+    error: Text = ""
+    """An error's type and stage, as in `KeyError in env`. Links from the first release have it."""
     text: Text = ""
     anywhere: bool = False
     """Whether to search every value for `text` even though it is a task's id."""
@@ -56,6 +58,8 @@ class Selection:
     """The share of the run that has been read and searched. While it is under 1, `rows` is partial."""
     is_task_id: bool
     """Whether the text was taken as a task's id."""
+    outcomes: Counter[str]
+    """How many rows each outcome would give, together with the query's other filters."""
 
 
 def tasks_in_group(store: RunStore, query: Query) -> Collection[str] | None:
@@ -79,8 +83,8 @@ def select(
         search = index.search(query.text, seconds)
         reading *= search.searched / len(rows)
         rows = [row for row in rows if row.offset in search.found]
-    if query.outcome:
-        rows = [row for row in rows if index.outcome(row) == query.outcome]
+    if query.error:
+        rows = [row for row in rows if row.cause and row.cause.partition(": ")[0] == query.error]
     if query.cause:
         rows = [row for row in rows if index.cause(row) == query.cause]
     if query.low is not None:
@@ -89,7 +93,10 @@ def select(
         rows = [row for row in rows if row.reward is not None and row.reward < query.high]
     if among is not None:
         rows = [row for row in rows if row.task_id in among]
-    return Selection(_in_order(rows, query), reading, bool(of_task))
+    outcomes = Counter(map(index.outcome, rows))
+    if query.outcome:
+        rows = [row for row in rows if index.outcome(row) == query.outcome]
+    return Selection(_in_order(rows, query), reading, bool(of_task), outcomes)
 
 
 def _in_order(rows: Iterable[Row], query: Query) -> list[Row]:

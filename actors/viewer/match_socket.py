@@ -4,11 +4,12 @@ A streamed response would hold one of the six connections that a browser allows 
 matches would leave none for a move.
 
 The page sends `_Settings`, and then any `_Command`s. It is sent `{"event": ..., "data": ...}` for each of the
-events of `Match`, or else one `refused`.
+events of `Match`, or `refused` if the match may not start or go on.
 """
 
 import hmac
 import secrets
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -23,6 +24,10 @@ from protocol.json_data import dumps, to_json_data
 
 MAX_LANES = 6
 _OPENING_SECONDS = 10
+_SIGN_IN_CHECK_SECONDS = 1
+
+IsSignedIn = Callable[[Iterable[tuple[bytes, bytes]]], bool]
+"""Whether the headers that opened a socket would still be let in."""
 
 
 class _Settings(BaseModel):
@@ -57,8 +62,8 @@ def first_problem(error: ValidationError) -> str:
 
 
 class MatchSockets:
-    def __init__(self, provider: MatchProvider) -> None:
-        self._provider = provider
+    def __init__(self, provider: MatchProvider, is_signed_in: IsSignedIn) -> None:
+        self._provider, self._is_signed_in = provider, is_signed_in
         self.token = secrets.token_urlsafe(18)
         """What a page must send first. Any site's page can open a WebSocket, but only ours can read this."""
 
@@ -67,6 +72,7 @@ class MatchSockets:
         await websocket.accept()
         page = _Page(websocket)
         try:
+            page.check_origin()
             with anyio.move_on_after(_OPENING_SECONDS) as opening:
                 first = await page.receive()
             if not opening.cancelled_caught and first is not None:
@@ -86,12 +92,24 @@ class MatchSockets:
         with provider.reserve(len(settings.lanes)):
             async with match.started(provider.runtime, settings.seed), anyio.create_task_group() as playing:
                 playing.start_soon(self._obey, page, match, playing.cancel_scope)
+                playing.start_soon(self._end_at_sign_out, page, playing.cancel_scope)
                 await match.send_events()
                 playing.cancel_scope.cancel()
 
+    async def _end_at_sign_out(self, page: "_Page", playing: anyio.CancelScope) -> None:
+        """Models play on without any command, so it is not enough to check each command."""
+        while await self._may_go_on(page):  # noqa: ASYNC110 - a cookie also expires, with no event.
+            await anyio.sleep(_SIGN_IN_CHECK_SECONDS)
+        playing.cancel()
+
+    async def _may_go_on(self, page: "_Page") -> bool:
+        if not (is_signed_in := self._is_signed_in(page.headers)):
+            await page.send("refused", {"message": "You are signed out, so this match has ended."})
+        return is_signed_in
+
     async def _obey(self, page: "_Page", match: Match, playing: anyio.CancelScope) -> None:
         """Carries out the page's commands. When the page stops or leaves, it cancels `playing`."""
-        while (message := await page.receive()) is not None:
+        while (message := await page.receive()) is not None and await self._may_go_on(page):
             try:
                 command = _Command.model_validate_json(message)
                 if command.stop:
@@ -120,6 +138,18 @@ class _Page:
 
     def __init__(self, websocket: WebSocket) -> None:
         self._websocket = websocket
+        self.headers = websocket.headers.raw
+
+    def check_origin(self) -> None:
+        """Raises ConfigError for another site's page. Only a browser sends an origin, and it always does."""
+        headers = self._websocket.headers
+        hosts = f"{headers.get('host', '')},{headers.get('x-forwarded-host', '')}".lower().split(",")
+        origins = {f"{scheme}://{host.strip()}" for scheme in ("http", "https") for host in hosts}
+        if "origin" in headers and headers["origin"].lower() not in origins:
+            raise ConfigError(
+                "this page is from another address than the viewer's; "
+                "a proxy must pass on the Host header, or set X-Forwarded-Host"
+            )
 
     async def receive(self) -> str | bytes | None:
         """None when the page has left."""

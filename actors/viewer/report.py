@@ -16,7 +16,7 @@ from actors.runs.images import with_references
 from actors.viewer.comparisons import compare, comparison_page, side_of, telling_sample
 from actors.viewer.episode_views import episode_details
 from actors.viewer.feed import feed_view
-from actors.viewer.index import Row, RunIndex, texts_in
+from actors.viewer.index import Row, RunIndex, caseless, texts_in
 from actors.viewer.listing import Query, listed_rows, samples_by_task
 from actors.viewer.page import render
 from actors.viewer.pictures import picture_for
@@ -51,7 +51,7 @@ class Report:
 
 
 def report_of_run(directory: Path, max_episodes: int, picture: Picture | None) -> Report:
-    builder = _Builder(RunStore(directory), ["."], picture)
+    builder = _Builder(RunStore(directory, follows_links=True), ["."], picture)
     return builder.build("run", {"run": "."}, max_episodes)
 
 
@@ -59,14 +59,14 @@ def report_of_comparison(a: Path, b: Path, max_episodes: int, picture: Picture |
     paths = a.resolve(), b.resolve()
     root = Path(os.path.commonpath([path.parent for path in paths]))
     name_a, name_b = (str(path.relative_to(root)) for path in paths)
-    builder = _Builder(RunStore(root), [name_a, name_b], picture)
+    builder = _Builder(RunStore(root, follows_links=True), [name_a, name_b], picture)
     builder.add_comparison(name_a, name_b)
     return builder.build("compare", {"a": name_a, "b": name_b}, max_episodes)
 
 
 def report_of_suite(directory: Path, max_episodes: int, picture: Picture | None) -> Report:
     """It also compares each run with the one that leads in its environment, as the table's links do."""
-    store = RunStore(directory)
+    store = RunStore(directory, follows_links=True)
     suite = suite_view(store, ".")
     rows = [row for row in suite["rows"] if row["run"] and row["group"] is None]
     builder = _Builder(store, [row["run"] for row in rows], picture)
@@ -172,7 +172,7 @@ class _Builder:
         entries = transcript_of(index.episode(row))
         format_entry(entries)
         record = orjson.loads(dumps(index.episode(row, with_images=False)))
-        text = "\n".join(dict.fromkeys(texts_in(record))).lower()
+        text = caseless("\n".join(dict.fromkeys(texts_in(record))))
         return dumps({"details": episode_details(index, row, picture), "entries": entries, "text": text})
 
     def _run(self, name: str, held: dict[Row, bytes]) -> dict[str, Any]:

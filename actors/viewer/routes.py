@@ -13,11 +13,11 @@ from starlette.responses import HTMLResponse, Response
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 
 from actors.viewer.comparisons import ComparisonQuery, comparison_view, pair_view
-from actors.viewer.episode_views import episode_view, transcript_view
+from actors.viewer.episode_views import episode_view, find_episode, transcript_view
 from actors.viewer.feed import feed_view
 from actors.viewer.index import FileReplaced
 from actors.viewer.listing import Count, Query, Text, tasks_in_group
-from actors.viewer.match_socket import MAX_LANES, MatchSockets, first_problem
+from actors.viewer.match_socket import MAX_LANES, IsSignedIn, MatchSockets, first_problem
 from actors.viewer.matches import MatchProvider
 from actors.viewer.page import Mode, content_security_policy, render
 from actors.viewer.run_views import breakdown_view, run_view, runs_view
@@ -76,8 +76,10 @@ def page_response(mode: Mode) -> Response:
     return HTMLResponse(render(mode), headers=_HEADERS | {"Content-Security-Policy": policy})
 
 
-def api_routes(store: RunStore, provider: MatchProvider) -> list[BaseRoute]:
-    sockets = MatchSockets(provider)
+def api_routes(
+    store: RunStore, provider: MatchProvider, is_signed_in: IsSignedIn = lambda headers: True
+) -> list[BaseRoute]:
+    sockets = MatchSockets(provider, is_signed_in)
 
     def run(query: Query) -> Any:
         among = tasks_in_group(store, query)
@@ -97,7 +99,9 @@ def api_routes(store: RunStore, provider: MatchProvider) -> list[BaseRoute]:
 
     def transcript(params: _TranscriptParams) -> Any:
         with store.index(params.run) as index:
-            return transcript_view(index, params.task, params.sample, params.start)
+            found = find_episode(index, params.task, params.sample)
+        # Formatting may be slow, and the run's other pages need the index meanwhile.
+        return transcript_view(found, params.start)
 
     async def menu(params: _MenuParams) -> Any:
         offered = await provider.menu(params.game, to_json_data(params.args, "args"), params.task)

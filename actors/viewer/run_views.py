@@ -62,6 +62,7 @@ def run_view(
     selection = select(index, query, among, slice_seconds)
     header, summary, load = index.header, index.summary(), read_load(index.directory)
     causes = Counter(filter(None, map(index.cause, index.rows)))
+    outcomes = Counter(map(index.outcome, index.rows))
     failures = {row.cause for row in index.rows if row.outcome == "error"}
     return {
         **_about(index.directory, header, summary, load),
@@ -70,7 +71,7 @@ def run_view(
         "reading": selection.reading,
         "read": len(index.rows),
         "distribution": distribution([row.reward for row in index.rows if row.reward is not None]),
-        "outcomes": Counter(map(index.outcome, index.rows)).most_common(),
+        "outcomes": [(outcome, selection.outcomes[outcome]) for outcome, _ in outcomes.most_common()],
         "causes": [(cause, count, cause in failures) for cause, count in causes.most_common(_MAX_CAUSES)],
         "kinds_of_cause": len(causes),
         "fields": list(index.fields),

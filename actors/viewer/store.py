@@ -1,4 +1,4 @@
-"""Read-only access to the runs and suites under one directory. No name or symlink can lead out of it."""
+"""Read-only access to the runs and suites under one directory. No name can lead out of it."""
 
 import copy
 import os
@@ -59,10 +59,12 @@ class _ReadResults:
 class RunStore:
     """Finds runs and suites, and caches what was read of the most recent ones. Its methods block.
 
-    A name is a path from `root`, or `.` for `root` itself.
+    A name is a path from `root`, or `.` for `root` itself. Only with `follows_links`, which is for a user's
+    own command and never for a server, may a symlink lead out of it.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, follows_links: bool = False) -> None:
+        self._follows_links = follows_links
         self.root = Path(os.path.realpath(root))
         self._indexes = _RecentlyUsed[RunIndex](_MAX_CACHED_INDEXES)
         self._totals = _RecentlyUsed[RunIndex](_MAX_CACHED_TOTALS)
@@ -97,7 +99,10 @@ class RunStore:
         with suppress(OSError, ValueError, RuntimeError):  # A name too long, a null byte, a loop of links.
             directory = (self.root / name).resolve()
             read = [directory, *(directory / file for file in (required, *optional))]
-            is_inside = all(path.resolve().is_relative_to(self.root) for path in read)
+            if self._follows_links:
+                is_inside = ".." not in Path(name).parts
+            else:
+                is_inside = all(path.resolve().is_relative_to(self.root) for path in read)
             if is_inside and not Path(name).is_absolute() and (directory / required).is_file():
                 return directory
         raise NotFound(f"there is no such {kind} in the directory that is being served")

@@ -3,6 +3,7 @@
 Each entry is a dict whose `kind` says how the page draws it. A tool's result is part of its call's entry.
 """
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -160,7 +161,7 @@ class _Builder:
         language: str | None = MARKDOWN,
     ) -> None:
         role = as_text(message.get("role"))
-        parts = _parts(message.get("content"), None if role == "tool" else language)
+        parts = _result_parts(message) if role == "tool" else _parts(message.get("content"), language)
         entry = _message_entry(role, label or role, parts, reasoning)
         entry["failed"] = role == "tool" and _has_failed(message)
         if isinstance(calls := message.get("tool_calls"), list) and calls:
@@ -173,10 +174,7 @@ class _Builder:
         if message.get("role") == "tool":
             for at, call in enumerate(self._open_calls):
                 if call["id"] == message.get("tool_call_id"):
-                    call["result"], call["failed"] = (
-                        _parts(message.get("content"), None),
-                        _has_failed(message),
-                    )
+                    call["result"], call["failed"] = _result_parts(message), _has_failed(message)
                     del self._open_calls[at]
                     return True
         return False
@@ -193,11 +191,17 @@ def _step_entry(number: int, step: StepRecord) -> Entry:
     }
 
 
-def _tokens_of(calls: Sequence[ModelCall]) -> tuple[int, int] | None:
-    usages = [call.usage for call in calls if call.usage]
-    if not usages or any(None in (usage.input_tokens, usage.output_tokens) for usage in usages):
+def _tokens_of(calls: Sequence[ModelCall]) -> dict[str, int] | None:
+    """In the names of a `Spend`. None if no call's tokens are known."""
+    usages = (call.usage for call in calls)
+    known = [each for each in usages if each and None not in (each.input_tokens, each.output_tokens)]
+    if not known:
         return None
-    return sum(each.input_tokens or 0 for each in usages), sum(each.output_tokens or 0 for each in usages)
+    return {
+        "input_tokens": sum(each.input_tokens or 0 for each in known),
+        "output_tokens": sum(each.output_tokens or 0 for each in known),
+        "calls_without_usage": len(calls) - len(known),
+    }
 
 
 def _message_entry(role: str, label: str, parts: list[Any], reasoning: str | None) -> Entry:
@@ -221,6 +225,41 @@ def _parts(content: Any, language: str | None) -> list[Any]:
         elif item is not None:
             parts.append({"value": item})
     return parts
+
+
+def _result_parts(result: Message) -> list[Any]:
+    """A JSON object gets `fields`, like a call's arguments, so that a program's output keeps its lines."""
+    parts = _parts(result.get("content"), None)
+    for at, part in enumerate(parts):
+        if isinstance(part, Text) and (fields := _fields_of(part.text)):
+            parts[at] = {"text": part.text, "fields": fields}
+    return parts
+
+
+def _fields_of(text: str) -> list[dict[str, Any]]:
+    """Empty unless the text is a JSON object of which nothing would be lost."""
+    if not text.lstrip().startswith("{"):
+        return []
+    try:
+        decoded = json.loads(text, object_pairs_hook=_without_repeats)
+        # Numbers go as text, because JavaScript would round a large one.
+        texts = {
+            name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            for name, value in decoded.items()
+        }
+        "".join([*texts, *texts.values()]).encode()  # An escape may stand for a lone surrogate.
+    except (ValueError, RecursionError):
+        return []
+    return [
+        {"name": name, "part": Text(each) if _is_text(each) else {"value": each}}
+        for name, each in texts.items()
+    ]
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("a name is repeated")
+    return fields
 
 
 def _is_text(value: Any) -> bool:

@@ -78,6 +78,36 @@ async def hostile_chat(out):
     await run_episodes(env=env, policy=ChatPolicy(model), out=out)
 
 
+async def tool_says(out, *results, **metadata):
+    """One episode, in which a tool gives each of `results` in turn."""
+
+    def read(number: int) -> str:
+        return results[number]
+
+    def answer(messages):
+        number = sum(message["role"] == "tool" for message in messages)
+        return ("read", {"number": number}) if number < len(results) else "Done."
+
+    env = tool_environment([read], tasks=[Task("a", "Read.", metadata=metadata)])
+    return await run_episodes(env=env, policy=ChatPolicy(Scripted(answer, None)), out=out)
+
+
+async def partly_counted(out):
+    """A suite of one run, `sums/patchy`, in which the second of three calls reports no tokens."""
+
+    class Patchy(Scripted):
+        async def complete(self, messages, **params):
+            async def ask(call):
+                reply = make_reply(call, "It is 2")
+                call.usage = None if "2 + 2" in messages[-1]["content"] else Usage(400, 20)
+                return reply
+
+            return await call_model("stand-in", {"messages": messages}, ask)
+
+    policies = {"patchy": ChatPolicy(Patchy(None, None))}
+    await run_suite({"sums": await sums(3)}, policies, prices={"stand-in": Price(1, 2)}, out=out)
+
+
 async def pictured(out):
     """Two episodes, each with an image, a link and an SVG in its prompt, and an image from a tool."""
 

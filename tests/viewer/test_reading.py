@@ -1,6 +1,7 @@
 import base64
 import json
 import shutil
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -13,16 +14,18 @@ from actors.runs.reading import FROM_A_FEED
 from actors.runs.writing import RunWriter
 from actors.viewer import progress
 from actors.viewer.comparisons import ComparisonQuery, comparison_view, pair_view
-from actors.viewer.episode_views import episode_view, transcript_view
+from actors.viewer.episode_views import episode_view, find_episode, transcript_view
 from actors.viewer.feed import feed_view
 from actors.viewer.index import RunIndex
 from actors.viewer.listing import Query, tasks_in_group
+from actors.viewer.outcomes import cause_of
 from actors.viewer.pictures import draw
 from actors.viewer.run_views import breakdown_view, distribution, run_view, runs_view
 from actors.viewer.store import NotFound, RunStore
 from actors.viewer.suites import suite_view
 from protocol.errors import ConfigError
 from protocol.json_data import dumps
+from protocol.records import Failure
 from tests.released_runs import FIXTURES
 from tests.toys import lines
 from tests.viewer.support import (
@@ -32,6 +35,7 @@ from tests.viewer.support import (
     forked,
     keep_latest,
     mixed,
+    partly_counted,
     restarted_feed,
     suite,
     sums,
@@ -177,6 +181,63 @@ async def test_failures_are_grouped_by_cause_whatever_their_ids(tmp_path):
     }
 
 
+async def test_a_cause_keeps_the_words_and_codes_that_tell_failures_apart(tmp_path):
+    [episode] = (await mixed(tmp_path, 1)).episodes
+
+    def cause(message):
+        error = Failure(stage="env", type="Oops", message=message)
+        return cause_of(replace(episode, error=error)).removeprefix("Oops in env: ")
+
+    expected = {
+        "Permission denied for https://a.test/x: see log": "Permission denied for …: see log",
+        "too long (http://a.test:1/v1: HTTP 500: No room.); cut it": "too long (HTTP 500: No room.); cut it",
+        "exit status 137 after 2.5 s": "exit status 137 after … s",
+        "[Errno 28] No space": "[Errno 28] No space",
+        "no module named 'boto3' or 'h5py'": "no module named 'boto3' or 'h5py'",
+        "'row 7' of t3, req_4, ab3f and 9f86d081": "… of …, …, … and …",
+    }
+    assert {message: cause(message) for message in expected} == expected
+    assert set(cause("unabridged " * 50).split()) == {"unabridged", "…"}
+
+    explained = {
+        "AssertionError, at `assert f(3.5) == 0.5`": "The answer failed with AssertionError",
+        "NameError: name 'x' is not defined": "The answer failed with NameError",
+        "ValueError: KeyError: 1": "The answer failed with ValueError",
+        "code: SyntaxError: invalid syntax": "The answer failed with SyntaxError",
+        "case 2 of 3: it ran for over 3 s": "The answer's code ran out of time",
+        "found KeyError, expected 2": None,
+    }
+    assert {text: cause_of(replace(episode, explanation=text)) for text in explained} == explained
+
+
+async def test_each_outcomes_count_is_what_choosing_it_would_list(tmp_path):
+    await mixed(tmp_path)
+    index = RunIndex(tmp_path)
+    for filters, among in (({"error": "KeyError in env"}, None), ({"low": 5}, None), ({}, {"t1", "t4"})):
+        counts = dict(run_view(index, Query(outcome="success", **filters), among)["outcomes"])
+        assert counts == {
+            outcome: run_view(index, Query(outcome=outcome, **filters), among)["count"]
+            for outcome in ("success", "no success", "error")
+        }
+    assert (ids(index, error="KeyError in env"), ids(index, error="KeyError in")) == (["t4", "t9"], [])
+
+
+async def test_a_comparison_by_a_field_of_long_texts_says_so_and_has_all_the_rest(tmp_path):
+    rows = [{"question": "What is 3 + 3?", "answer": 6, "notes": "long " * 99}]
+    env = await load_environment(rows, {"scorer": "numeric"})
+    await run_episodes(env=env, policy=lambda turn: "6", out=tmp_path / "a")
+    await run_episodes(env=env, policy=lambda turn: "7", out=tmp_path / "b")
+    view = comparison_view(RunStore(tmp_path), ComparisonQuery(a="a", b="b", by="notes"))
+    assert "name a column of categories" in view["problem"]
+    assert (view["comparison"].breakdown, view["counts"]["lost"]) == (None, 1)
+
+
+async def test_a_suites_cost_says_how_many_calls_it_leaves_out(tmp_path):
+    await partly_counted(tmp_path)
+    [row] = suite_view(RunStore(tmp_path), ".")["rows"]
+    assert (row["cost"] > 0, row["calls_without_cost"]) == (True, 1)
+
+
 async def test_an_order_keeps_a_tasks_samples_together_unless_they_are_ungrouped(tmp_path):
     def policy(turn):
         return {"1": (2, 0), "2": (4, 4), "3": (0, 0)}[turn.task_id][turn.sample]
@@ -295,5 +356,5 @@ def test_a_run_of_the_first_release_opens_whole(header, tmp_path):
     assert len(view["rows"]) == len(open_run(directory).episodes) > 0
     for row in index.rows:
         assert dumps(episode_view(index, row.task_id, row.sample, {})["timeline"])
-        piece = transcript_view(index, row.task_id, row.sample, 1, slice_seconds=60)
+        piece = transcript_view(find_episode(index, row.task_id, row.sample), 1, slice_seconds=60)
         assert len(json.loads(dumps(piece["entries"]))) == max(0, piece["count"] - 1)

@@ -75,3 +75,15 @@ async def test_a_comparison_holds_both_attempts_at_the_tasks_that_flipped(tmp_pa
 async def test_a_run_can_be_compared_with_itself(tmp_path):
     await mixed(tmp_path)
     assert report.report_of_comparison(tmp_path, tmp_path, 200, None).included == 10
+
+
+async def test_a_report_follows_the_links_that_its_owner_made(tmp_path):
+    await suite(made := tmp_path / "made")
+    (linked := tmp_path / "links" / "run").mkdir(parents=True)
+    for path in (made / "few" / "weak").iterdir():
+        (linked / path.name).symlink_to(path)
+    for path in made.iterdir():
+        (linked.parent / path.name).symlink_to(path)
+    assert report.report_of_run(linked, 1, None).covered == 6
+    assert report.report_of_comparison(linked, linked, 1, None).covered == 6
+    assert report.report_of_suite(linked.parent, 1, None).covered == 72

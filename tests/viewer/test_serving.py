@@ -1,3 +1,7 @@
+import threading
+from contextlib import asynccontextmanager, suppress
+
+import aiohttp
 import anyio
 import httpx
 import pytest
@@ -10,7 +14,8 @@ from actors.service.caps import Caps
 from actors.service.catalogue import Catalogue
 from actors.service.state import ServiceState
 from actors.service.viewer import local_viewer
-from tests.service.support import KEY, metric, moves, playing, serving, walks
+from actors.viewer import episode_views, match_socket
+from tests.service.support import KEY, MatchSocket, metric, moves, playing, serving, walks
 from tests.standin import stand_in
 from tests.toys import Gate, one
 from tests.viewer.support import mixed
@@ -181,3 +186,64 @@ async def test_arguments_that_nest_too_deeply_are_refused():
     async with serving() as client:
         reply = await client.get("/viewer/api/menu", params={"args": args})
     assert (reply.status_code, "nests more than 64 deep" in reply.text) == (422, True)
+
+
+async def test_a_transcript_that_is_slow_to_format_holds_up_no_other_page(tmp_path, monkeypatch):
+    began, may_end = threading.Event(), threading.Event()
+    monkeypatch.setattr(episode_views, "format_entry", lambda entry: (began.set(), may_end.wait(30)))
+    await mixed(tmp_path / "run", 1)
+    async with serving(runs=tmp_path) as client, anyio.create_task_group() as reading:
+        reading.start_soon(client.get, "/viewer/api/transcript?run=run&task=t0")
+        assert await anyio.to_thread.run_sync(began.wait, 30)
+        try:
+            with anyio.fail_after(20):
+                assert (await client.get("/viewer/api/run?run=run")).json()["count"] == 1
+        finally:
+            may_end.set()
+
+
+@asynccontextmanager
+async def in_a_browser(client, lane, **headers):
+    """Like `playing`, with a browser's headers in place of the key."""
+    token = (await client.get("/viewer/api/menu")).json()["token"]
+    async with (
+        aiohttp.ClientSession(headers=headers) as http,
+        http.ws_connect(str(client.base_url.join("/viewer/api/match"))) as socket,
+    ):
+        with suppress(ConnectionError):  # It may have been refused already.
+            await socket.send_json({"token": token, "game": "walk", "lanes": [lane], "pause": 0})
+        yield MatchSocket(socket)
+
+
+async def signed_in(client):
+    return (await client.post("/viewer/sign-in")).headers["set-cookie"].partition(";")[0]
+
+
+async def test_only_a_page_from_the_viewers_own_address_may_start_a_match():
+    async with serving(walks(), on_a_socket=True) as client:
+        own, cookie = str(client.base_url).rstrip("/"), await signed_in(client)
+        for headers, event in (
+            ({"Origin": own}, "meta"),
+            ({"Origin": "https://proxy.test", "X-Forwarded-Host": "proxy.test"}, "meta"),
+            ({"Origin": "https://site.test"}, "refused"),
+            ({"Origin": own.rpartition(":")[0]}, "refused"),
+            ({"Origin": "null"}, "refused"),
+        ):
+            async with in_a_browser(client, "one", Cookie=cookie, **headers) as match:
+                assert len(await match.until(event)) == 1
+
+
+@pytest.mark.parametrize("moves_again", [True, False])
+async def test_signing_out_ends_an_open_match(monkeypatch, moves_again):
+    monkeypatch.setattr(match_socket, "_SIGN_IN_CHECK_SECONDS", 600 if moves_again else 0.01)
+    async with serving(walks(), on_a_socket=True) as client:
+        cookie = await signed_in(client)
+        async with in_a_browser(client, "you", Cookie=cookie) as match:
+            await match.until("your_turn")
+            await client.post("/viewer/sign-out", headers={"Cookie": cookie})
+            if moves_again:
+                await match.send(move="1")
+            [refused] = await match.until("refused")
+            assert "signed out" in refused["data"]["message"]
+            with anyio.fail_after(20):
+                await client.service._state.runs.capacity.wait_until_empty()

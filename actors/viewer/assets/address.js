@@ -3,7 +3,7 @@
 /** "local", "signed-in", "signed-out" or "report". */
 export const MODE = document.documentElement.dataset.mode;
 
-const LIST_PARAMS = ["run", "outcome", "cause", "text", "anywhere", "low", "high", "by", "value"];
+const LIST_PARAMS = ["run", "outcome", "cause", "error", "text", "anywhere", "low", "high", "by", "value"];
 const ORDER_PARAMS = ["order", "ungrouped", "page"];
 
 export function queryString(params) {

@@ -71,8 +71,13 @@ function comparisonView(data, params, change) {
       differenceTile("Reward", comparison.reward, number),
       comparison.success && differenceTile("Success", comparison.success, percent),
     ),
-    fields.length > 0 &&
-      card(null, chooser, comparison.breakdown && differenceBreakdown(comparison.breakdown, data.values)),
+    (fields.length > 0 || data.problem) &&
+      card(
+        null,
+        chooser,
+        warnings([data.problem]),
+        comparison.breakdown && differenceBreakdown(comparison.breakdown, data.values),
+      ),
     flipsCard(data, params, change),
     card(null, fold("The whole report, as the command prints it", definitionList(data.lines))),
   ];
@@ -106,11 +111,8 @@ function differenceTile(title, gap, form) {
 }
 
 function flipsCard(data, params, change) {
-  const { counts, comparison, flips } = data;
+  const { counts, comparison, flips, meanings } = data;
   const shown = params.flips ?? "lost";
-  const meanings = comparison.success
-    ? { lost: "solved by A alone", gained: "solved by B alone" }
-    : { lost: "lower in B", gained: "higher in B" };
   function tab(kind) {
     const swatch = h("i.swatch", { "data-kind": kind === "lost" ? "error" : "success" });
     const words = `${count(counts[kind])} ${kind}`;

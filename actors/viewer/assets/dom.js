@@ -1,8 +1,10 @@
 // Builds elements. Strings always become text nodes, so a model's output can never be markup.
 
-import { asText, isRecord } from "./format.js";
+import { asText, count, isRecord } from "./format.js";
 
 const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
+/** The most characters that are put in the page at once. A line of megabytes would freeze the tab. */
+export const PIECE_LENGTH = 100_000;
 
 /** Makes an element, as in `h("p.dim", { title: "optional attributes" }, ...children)`. */
 export function h(selector, ...rest) {
@@ -37,10 +39,35 @@ export function fill(node, ...children) {
   const fragment = new DocumentFragment();
   for (const child of children.flat(Infinity)) {
     if (child == null || child === false || child === "") continue;
-    fragment.append(child instanceof Node ? child : asText(child));
+    fragment.append(child instanceof Node ? child : textView(asText(child)));
   }
   node.replaceChildren(fragment);
   return node;
+}
+
+/** Text as it is or, if it is very long, its first piece and a button that adds the next. */
+function textView(text) {
+  if (text.length <= PIECE_LENGTH) return text;
+  const button = h("button.more", { type: "button", onclick: showPiece });
+  const node = h("span.pieces", button);
+  let shown = 0;
+  function showPiece() {
+    const piece = firstPiece(text.slice(shown, shown + PIECE_LENGTH + 1));
+    shown += piece.length;
+    button.before(h("span", piece));
+    fill(button, `Show more of the ${count(text.length - shown)} characters left`);
+    if (shown === text.length) button.remove();
+  }
+  showPiece();
+  return node;
+}
+
+/** It ends with a line if one ends late enough, and never inside a character. */
+function firstPiece(text) {
+  if (text.length <= PIECE_LENGTH) return text;
+  const lineEnd = text.lastIndexOf("\n", PIECE_LENGTH - 1) + 1;
+  if (lineEnd > PIECE_LENGTH / 2) return text.slice(0, lineEnd);
+  return text.slice(0, text.codePointAt(PIECE_LENGTH - 1) > 0xffff ? PIECE_LENGTH - 1 : PIECE_LENGTH);
 }
 
 /** Like `fill`, but keeps each fold open or closed, and the focus on the control with the same `data-key`. */

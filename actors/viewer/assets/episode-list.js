@@ -80,15 +80,26 @@ function outcomeToggles(counts, chosen, change) {
   });
 }
 
+/** In the address, bars divide the names. So a name's own bars are escaped. */
+function columnsParam(names) {
+  return names.map((name) => name.replace(/[%|]/g, encodeURIComponent)).join("|");
+}
+
 function chosenColumns(params) {
-  return params.columns ? params.columns.split("|") : [];
+  const names = params.columns ? params.columns.split("|") : [];
+  return names.map((name) => name.replace(/%25|%7C/g, decodeURIComponent));
 }
 
 function listOptions(fields, hasSamples, params, change) {
   const shown = chosenColumns(params);
   function columnToggle(name) {
     const columns = shown.includes(name) ? shown.filter((each) => each !== name) : [...shown, name];
-    return toggle(`column ${name}`, shown.includes(name), () => change({ columns: columns.join("|") }), name);
+    return toggle(
+      `column ${name}`,
+      shown.includes(name),
+      () => change({ columns: columnsParam(columns) }),
+      name,
+    );
   }
   const regroup = () => change({ ungrouped: params.ungrouped ? null : 1 });
   return [
@@ -104,6 +115,7 @@ function activeFilters(query, isTaskId, change) {
   const searchAll = () => change({ anywhere: 1 });
   return [
     query.cause && removable(query.cause, { cause: null }),
+    query.error && removable(query.error, { error: null }),
     query.by && query.value && removable(`${query.by}: ${query.value}`, { value: null }),
     query.low != null && removable(`reward ${number(Number(query.low))} ${upTo}`, { low: null, high: null }),
     isTaskId &&

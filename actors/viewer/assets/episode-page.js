@@ -50,7 +50,7 @@ export async function episodePage(page, params, signal) {
 
 function episodeNavigation(details, params, signal) {
   const list = { ...listQuery(params), columns: params.columns, page: pageHolding(details) };
-  const isFiltered = ["outcome", "cause", "text", "low", "value"].some((name) => params[name]);
+  const isFiltered = ["outcome", "cause", "error", "text", "low", "value"].some((name) => params[name]);
   const navigation = {
     back: address("run", list),
     backTitle: isFiltered ? `${details.title}, filtered` : details.title,

@@ -11,7 +11,7 @@ import { runsPage } from "./runs-page.js";
 import { fetchView } from "./server.js";
 import { signInPage, signOut } from "./sign-in.js";
 import { suitePage } from "./suite-page.js";
-import { errorNotice } from "./widgets.js";
+import { showFailure } from "./widgets.js";
 
 const READING_PAGES = {
   run: runPage,
@@ -41,9 +41,7 @@ function drawBar(current) {
 }
 
 function showError(error) {
-  const main = document.getElementById("page");
-  main.querySelector(":scope > .empty")?.remove();
-  main.prepend(errorNotice(error, MODE !== "report" && h("button", { onclick: openPage }, "Try again")));
+  showFailure(error, MODE !== "report" && h("button", { onclick: openPage }, "Try again"));
 }
 
 /** The page that the address names, or else the list of runs, or the first page of a report. */

@@ -1,8 +1,10 @@
 // Answers, in a report, what a page would ask of a server. report.py says what the file holds.
 
+import { queryString } from "./address.js";
 import { groupedBy, largest, sum } from "./format.js";
 
 const NOT_HELD = "This report does not hold that episode. `episodes report --episodes N` holds more.";
+const NO_BREAKDOWN = { problem: "This report has no breakdown by that field." };
 
 /** For each order, the sort key of one episode or of the samples of one task, as in listing.py. */
 const REPORT_ORDERS = {
@@ -16,7 +18,7 @@ const REPORT_VIEWS = {
   start: (report) => report.start,
   suite: (report) => held(report.suite, "suite"),
   feed: (report, params) => heldRun(report, params.run).feed,
-  breakdown: (report, params) => heldBreakdown(heldRun(report, params.run), params.by).view,
+  breakdown: (report, params) => breakdownOf(heldRun(report, params.run), params.by)?.view ?? NO_BREAKDOWN,
   run: runFromReport,
   episode: episodeFromReport,
   transcript: transcriptFromReport,
@@ -28,7 +30,8 @@ let unpackedReport;
 
 export async function reportView(view, params) {
   unpackedReport ??= unpackReport();
-  return REPORT_VIEWS[view](await unpackedReport, params);
+  const asSent = Object.fromEntries(new URLSearchParams(queryString(params)));
+  return REPORT_VIEWS[view](await unpackedReport, asSent);
 }
 
 function unpackReport() {
@@ -48,9 +51,8 @@ function heldRun(report, name) {
   return held(report.runs.find(isNamed), "run");
 }
 
-function heldBreakdown(runOrComparison, by) {
-  const isByField = (breakdown) => breakdown.by === by;
-  return held(runOrComparison.breakdowns.find(isByField), "breakdown");
+function breakdownOf(runOrComparison, by) {
+  return runOrComparison.breakdowns.find((breakdown) => breakdown.by === by);
 }
 
 function findEpisode(run, task, sample) {
@@ -82,20 +84,25 @@ function isHeldTaskId(run, query) {
 function passesFilters(row, query) {
   if (query.outcome && row.outcome !== query.outcome) return false;
   if (query.cause && row.cause !== query.cause) return false;
+  if (query.error && row.cause?.split(": ")[0] !== query.error) return false;
   if (query.low == null && query.high == null) return true;
   const [low, high] = [Number(query.low ?? -Infinity), Number(query.high ?? Infinity)];
   return row.reward != null && row.reward >= low && row.reward < high;
 }
 
+/** As `caseless` in index.py. */
+function caseless(text) {
+  return text.toLowerCase().toUpperCase();
+}
+
 function selectedEpisodes(run, query) {
   let { episodes } = run;
   if (query.by && query.value) {
-    const { groups } = heldBreakdown(run, query.by);
+    const { groups } = held(breakdownOf(run, query.by), "breakdown");
     episodes = episodes.filter((_, at) => groups[at].includes(query.value));
   }
   if (isHeldTaskId(run, query)) episodes = episodes.filter(({ row }) => row.task_id === query.text);
-  else if (query.text)
-    episodes = episodes.filter((each) => each.held.text.includes(query.text.toLowerCase()));
+  else if (query.text) episodes = episodes.filter((each) => each.held.text.includes(caseless(query.text)));
   episodes = episodes.filter(({ row }) => passesFilters(row, query));
 
   if (!Object.hasOwn(REPORT_ORDERS, query.order)) return episodes;
@@ -115,6 +122,14 @@ function placeIn(items, at, pageSize) {
   return { position, count: items.length, page_size: pageSize, previous: items[at - 1], next: items[at + 1] };
 }
 
+/** Only the episodes that are held can be filtered. So with no other filter, the counts are the whole run's. */
+function outcomeCounts(run, query) {
+  const isFiltered = ["cause", "error", "text", "low", "high", "value"].some((name) => name in query);
+  if (!isFiltered) return run.view.outcomes;
+  const matching = groupedBy(selectedEpisodes(run, { ...query, outcome: null }), ({ row }) => row.outcome);
+  return run.view.outcomes.map(([outcome]) => [outcome, matching.get(outcome)?.length ?? 0]);
+}
+
 function runFromReport(report, query) {
   const run = heldRun(report, query.run);
   const rows = selectedEpisodes(run, query).map(({ row }) => row);
@@ -122,6 +137,7 @@ function runFromReport(report, query) {
     ...run.view,
     rows: pageOf(rows, query.page, run.view.page_size),
     count: rows.length,
+    outcomes: outcomeCounts(run, query),
     held: run.episodes.length,
     is_task_id: isHeldTaskId(run, query),
     break_down_by: run.breakdowns.map(({ by }) => by),
@@ -144,7 +160,7 @@ function episodeFromReport(report, params) {
 
 function transcriptFromReport(report, params) {
   const { entries } = heldEpisode(heldRun(report, params.run), params).held;
-  return { entries: withImages(entries.slice(params.start), report.images), count: entries.length };
+  return { entries: withImages(entries.slice(Number(params.start)), report.images), count: entries.length };
 }
 
 function heldComparison(report, { a, b }) {
@@ -161,12 +177,17 @@ function hasBothAttempts(report, params, flipped) {
 function comparisonFromReport(report, params) {
   const comparison = heldComparison(report, params);
   const view = comparison[params.flips === "gained" ? "gained" : "lost"];
-  const { breakdown = null, values = [] } = params.by ? heldBreakdown(comparison, params.by) : {};
+  const {
+    breakdown = null,
+    values = [],
+    problem,
+  } = params.by ? (breakdownOf(comparison, params.by) ?? NO_BREAKDOWN) : {};
   const marked = (flipped) => ({ ...flipped, is_left_out: !hasBothAttempts(report, params, flipped) });
   return {
     ...view,
     comparison: { ...view.comparison, breakdown },
     values,
+    problem,
     flips: pageOf(view.flips, params.page, view.page_size).map(marked),
     listed: view.flips.length,
     break_down_by: comparison.breakdowns.map(({ by }) => by),

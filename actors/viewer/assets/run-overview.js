@@ -3,7 +3,15 @@
 import { h } from "./dom.js";
 import { asText, costText, count, dateTime, dotted, number, percent, plural } from "./format.js";
 import { loadCharts } from "./run-charts.js";
-import { intervalText, rewardText, scoredOf, spendTable, strip, summaryShares } from "./scores.js";
+import {
+  intervalText,
+  rewardText,
+  scoredOf,
+  spendTable,
+  strip,
+  summaryShares,
+  tokensText,
+} from "./scores.js";
 import { card, definitionList, fold, tag, tile, warnings } from "./widgets.js";
 
 const SHOWN_CAUSES = 6;
@@ -77,14 +85,14 @@ function successTile({ success, pass_at_k: passAtK }) {
 }
 
 function spendTile(spend) {
-  const tokens = spend.input_tokens != null && spend.output_tokens != null;
+  const unknown =
+    spend.calls_without_cost > 0 ? `, and unknown for ${plural(spend.calls_without_cost, "call")}` : "";
   const estimate = spend.estimated_cost != null && "from list prices";
   return tile(
     "Model calls",
     count(spend.calls),
-    tokens && `${count(spend.input_tokens)} tokens in, ${count(spend.output_tokens)} out`,
-    spend.cost != null &&
-      dotted(`cost ${costText(spend.cost)}${spend.calls_without_cost ? " or more" : ""}`, estimate),
+    tokensText(spend),
+    spend.cost != null && dotted(`cost ${costText(spend.cost)}${unknown}`, estimate),
   );
 }
 

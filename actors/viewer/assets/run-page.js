@@ -32,7 +32,9 @@ class RunPage {
     this.heading = region(runHeading);
     this.feed = region(feedView);
     this.tiles = region(summaryTiles);
-    this.causes = region((data) => causesView(data, (cause) => narrow({ cause, outcome: null })));
+    this.causes = region((data) =>
+      causesView(data, (cause) => narrow({ cause, outcome: null, error: null })),
+    );
     this.distribution = region((bins) => distributionChart(bins, narrow));
     this.fields = region((fields, by) => fieldChooser(fields, by, (to) => change({ by: to, value: null })));
     this.breakdown = region(

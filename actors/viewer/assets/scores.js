@@ -85,6 +85,22 @@ export function verdictOf({ low, high }) {
   return high < 0 ? { words: "A is higher", kind: "error" } : { words: "it could be chance", kind: "unsure" };
 }
 
+/** A total that leaves out some calls is only a lower bound. */
+export function atLeast(text, callsLeftOut) {
+  return callsLeftOut > 0 ? `${text} or more` : text;
+}
+
+/** The tokens of a `Spend`, in the words of the command line. */
+export function tokensText({ input_tokens: input, output_tokens: output, calls_without_usage: unknown }) {
+  const parts = [
+    input != null && `${count(input)} tokens in`,
+    output != null && `${count(output)} ${input == null ? "tokens out" : "out"}`,
+    unknown > 0 &&
+      `${input == null && output == null ? "tokens " : ""}unknown for ${plural(unknown, "call")}`,
+  ];
+  return parts.filter(Boolean).join(", ");
+}
+
 /** Calls, tokens, time and cost for each role, from a `spend_by_role`. */
 export function spendTable(spendByRole) {
   const known = (value, form) => (value == null ? h("span.dim", "unknown") : form(value));
@@ -92,11 +108,19 @@ export function spendTable(spendByRole) {
     plainRow(
       role,
       count(spend.calls),
-      known(spend.input_tokens, count),
-      known(spend.output_tokens, count),
-      known(spend.seconds || null, (seconds) => duration(seconds / spend.calls)),
-      known(spend.cost, (cost) => `${costText(cost)}${spend.calls_without_cost ? " or more" : ""}`),
+      known(spend.input_tokens, (tokens) => atLeast(count(tokens), spend.calls_without_usage)),
+      known(spend.output_tokens, (tokens) => atLeast(count(tokens), spend.calls_without_usage)),
+      known(spend.seconds || null, (seconds) => h("span.whole", duration(seconds / spend.calls))),
+      known(spend.cost, (cost) => atLeast(costText(cost), spend.calls_without_cost)),
     );
   const headings = ["Role", "Calls", "Tokens in", "Tokens out", "Time a call", "Cost"];
-  return h("div.spend", table(headings, Object.entries(spendByRole).map(row)));
+  const total = (name) => sum(Object.values(spendByRole).map((spend) => spend[name]));
+  const gap = (words, calls) => calls > 0 && h("p.dim", `${words} unknown for ${plural(calls, "call")}.`);
+  const hasCost = Object.values(spendByRole).some((spend) => spend.cost != null);
+  return h(
+    "div.spend",
+    table(headings, Object.entries(spendByRole).map(row)),
+    gap("Tokens are", total("calls_without_usage")),
+    hasCost && gap("The cost is", total("calls_without_cost")),
+  );
 }

@@ -1,11 +1,13 @@
 // Loads each page's data: from the server or, in a report, from the copy inside the page.
 
 import { MODE, queryString } from "./address.js";
-import { fill } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { asText } from "./format.js";
 import { reportView } from "./report-data.js";
+import { showFailure } from "./widgets.js";
 
 const RETRY_SECONDS = 1;
+const SECONDS_AFTER_FAILURE = 5;
 const UNREACHABLE_STATUSES = [502, 503, 504];
 
 /** The data of one of the server's views. While the server cannot be reached, it keeps trying. */
@@ -59,12 +61,16 @@ async function sleep(seconds, signal) {
   signal.throwIfAborted();
 }
 
-/** Calls `update` again and again until `signal` aborts. `update` returns the seconds to wait. */
+/**
+ * Calls `update` again and again until `signal` aborts. `update` returns the seconds to wait.
+ * If it throws, the page says so until it next succeeds, as the reader's next choice may well work.
+ */
 export class Poller {
   #update;
   #signal;
   #isStale = false;
   #wake = () => {};
+  #failure;
 
   constructor(update, signal) {
     this.#update = update;
@@ -74,7 +80,7 @@ export class Poller {
   async run() {
     while (!this.#signal.aborted) {
       this.#isStale = false;
-      const seconds = await this.#update();
+      const seconds = await this.#attempt();
       if (seconds > 0 && !this.#isStale) await this.#rest(seconds);
     }
   }
@@ -83,6 +89,26 @@ export class Poller {
   refresh() {
     this.#isStale = true;
     this.#wake();
+  }
+
+  async #attempt() {
+    try {
+      const seconds = await this.#update();
+      this.#failure?.remove();
+      return seconds;
+    } catch (error) {
+      this.#signal.throwIfAborted();
+      this.#showFailure(error);
+      return SECONDS_AFTER_FAILURE;
+    }
+  }
+
+  #showFailure(error) {
+    // Drawing the same notice anew would have a screen reader repeat it.
+    if (this.#failure?.isConnected && this.#failure.firstChild.textContent === error.message) return;
+    this.#failure?.remove();
+    const retry = MODE !== "report" && h("button", { onclick: () => this.refresh() }, "Try again");
+    this.#failure = showFailure(error, retry);
   }
 
   #rest(seconds) {

@@ -15,7 +15,7 @@ import {
   withDigits,
 } from "./format.js";
 import { IDLE_SECONDS } from "./run-page.js";
-import { intervalBar, rangeText, rewardText, scaleOf } from "./scores.js";
+import { atLeast, intervalBar, rangeText, rewardText, scaleOf } from "./scores.js";
 import { fetchView, Poller } from "./server.js";
 import { card, fold, labelledCell, plainRow, stackingTable, table, tag, warnings } from "./widgets.js";
 
@@ -84,6 +84,10 @@ function suiteFigure(value) {
   return withDigits(value, 3);
 }
 
+function costOf(row) {
+  return atLeast(`cost ${costText(row.cost)}`, row.calls_without_cost);
+}
+
 function estimateOf({ reward, low, high }) {
   return { mean: reward, low, high };
 }
@@ -115,7 +119,7 @@ function suiteCell(row, scale) {
     h(
       "div.dim",
       dotted(
-        row.cost != null && `cost ${costText(row.cost)}`,
+        row.cost != null && costOf(row),
         row.seconds_per_call && `${duration(row.seconds_per_call)} a call`,
       ),
     ),
@@ -178,7 +182,12 @@ function costChart(env, rows) {
     const labels = placeLabels(points, x(axis.range[1]));
     return points.map((point) => costPoint(point, labels.get(point), y));
   }
-  return [chart(axes, marks), h("p.dim.axis-title", "cost of the whole run")];
+  const partial = rows.filter((row) => row.calls_without_cost > 0).map((row) => row.policy);
+  return [
+    chart(axes, marks),
+    h("p.dim.axis-title", "cost of the whole run"),
+    partial.length > 0 && h("p.caution", `The cost of some calls is unknown for ${partial.join(", ")}.`),
+  ];
 }
 
 /** Puts each point's label to its right if there is room, and moves down one that would cover another. */
@@ -201,7 +210,7 @@ function costPoint({ row, cx, cy }, label, y) {
   return svg(
     "a",
     { href: row.run && address("run", { run: row.run }), "data-kind": row.among_best ? "success" : "active" },
-    svg("title", `${row.policy}: reward ${suiteFigure(row.reward)}, cost ${costText(row.cost)}`),
+    svg("title", `${row.policy}: reward ${suiteFigure(row.reward)}, ${costOf(row)}`),
     svg("line", { x1: cx, x2: cx, y1: low, y2: high, class: "whisker" }),
     svg("circle", { cx, cy, r: 5.5, class: "area" }),
     svg("text", { ...anchor, y: label.y, class: "point-label" }, row.policy),

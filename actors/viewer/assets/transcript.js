@@ -1,7 +1,8 @@
 // An episode as one column. transcript.py makes the entries, and markup.py their trees of Markdown and code.
 
 import { fill, h } from "./dom.js";
-import { asText, count, dotted, duration, number, plural } from "./format.js";
+import { asText, dotted, duration, number, plural } from "./format.js";
+import { tokensText } from "./scores.js";
 import { fetchView } from "./server.js";
 import { dataView, valueView, verbatim } from "./values.js";
 import { definitionList, fold, shortened, tag } from "./widgets.js";
@@ -69,20 +70,24 @@ export class Transcript {
 function markupView(node) {
   if (typeof node === "string") return node;
   const [name, detail, children] = node;
-  const attributes = name === "li" ? { value: detail } : { "data-code": detail };
-  return h(MARKUP_TAGS.has(name) ? name : "span", attributes, children.map(markupView));
+  return h(MARKUP_TAGS.has(name) ? name : "span", { "data-code": detail }, children.map(markupView));
 }
 
 /** One part of a message. Text with no `language` is a program's output, or a game's board. */
 function partView(part, isRaw, mostLines) {
   if ("value" in part) return valueView(part.value);
-  const { text, language, tree } = part;
+  const { text, language, tree, fields } = part;
+  if (fields && !isRaw) return h("div.fields-of-value", fieldsView(fields, isRaw));
   if (isRaw || !language) return shortened(h("pre.bare", text), text, mostLines);
   return shortened(tree ? h("div.markup", tree.map(markupView)) : h("div.text", text), text, mostLines);
 }
 
+function fieldsView(fields, isRaw) {
+  return definitionList(fields.map(({ name, part }) => [name, partView(part, isRaw) ?? "null"]));
+}
+
 function stepHeading({ number: step, label, reward, seconds, tokens }) {
-  const usage = tokens && `${count(tokens[0])} tokens in, ${count(tokens[1])} out`;
+  const usage = tokens && tokensText(tokens);
   return h(
     "div.step-heading",
     { "data-step": step },
@@ -111,7 +116,6 @@ function reasoningFold(reasoning, isRaw) {
 }
 
 function toolCallView({ name, id, arguments: given, result, failed }, isRaw) {
-  const argument = (each) => [each.name, partView(each.part, isRaw) ?? "null"];
   return h(
     failed ? "div.tool-call.failed" : "div.tool-call",
     h(
@@ -121,7 +125,7 @@ function toolCallView({ name, id, arguments: given, result, failed }, isRaw) {
       h("span.gap"),
       id != null && h("span.dim", asText(id)),
     ),
-    given.length > 0 && definitionList(given.map(argument)),
+    given.length > 0 && fieldsView(given, isRaw),
     result &&
       h(
         "div.result",

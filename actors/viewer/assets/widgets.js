@@ -1,7 +1,7 @@
 // The parts that pages are built from.
 
 import { visit } from "./address.js";
-import { h, onKeys } from "./dom.js";
+import { h, onKeys, PIECE_LENGTH } from "./dom.js";
 import { asText, count, sum } from "./format.js";
 
 const LONG_TEXT_LINES = 24;
@@ -129,7 +129,8 @@ export function shortened(node, text, mostLines = LONG_TEXT_LINES) {
     box.replaceWith(node);
     button.remove();
   }
-  const button = h("button.more", { onclick: showAll }, `Show all ${count(text.length)} characters`);
+  const extent = text.length > PIECE_LENGTH ? "more of" : "all";
+  const button = h("button.more", { onclick: showAll }, `Show ${extent} ${count(text.length)} characters`);
   return [box, button];
 }
 
@@ -161,6 +162,11 @@ export function keyHints(keys) {
   );
 }
 
-export function errorNotice(error, ...children) {
-  return h("div.warning.failure.row", { role: "alert" }, h("span.gap", error.message), children);
+/** Puts an error at the top of the page, in place of any word that it is loading. Returns the notice. */
+export function showFailure(error, ...children) {
+  const main = document.getElementById("page");
+  const notice = h("div.warning.failure.row", { role: "alert" }, h("span.gap", error.message), children);
+  main.querySelector(":scope > .empty")?.remove();
+  main.prepend(notice);
+  return notice;
 }

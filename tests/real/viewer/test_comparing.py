@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from actors import compare_runs
+from actors import compare_runs, load_environment, run_episodes
 from actors.viewer.feed import feed_view
 from bench.browser import viewing
 from tests.real.viewer.support import click, column, report_of, see, texts
@@ -67,6 +67,27 @@ def test_a_suite_opens_as_its_table_and_each_cell_leads_to_its_run(page, runs, t
         page.go_back()
         click(page, "Compare with the highest", "link")
         see(page, "A is higher")
+
+
+def test_a_comparison_goes_on_after_a_field_of_long_texts_and_after_an_error(page, url, runs, portal):
+    async def play():
+        rows = [{"question": "3 + 3?", "answer": 6, "topic": "sums", "notes": "long " * 99}]
+        env = await load_environment(rows, {"scorer": "numeric"})
+        await run_episodes(env=env, policy=lambda turn: "6", out=runs / "notes")
+
+    portal.call(play)
+    page.goto(f"{url}#/compare?a=notes&b=notes&by=topic")
+    see(page, "over groups")
+    page.get_by_label("Break down by").select_option("notes")
+    see(page, "name a column of categories", ".card .warning")
+    assert page.locator(".breakdown").count() == 0
+
+    page.route("**/api/comparison*", lambda route: route.fulfill(body="not JSON"))
+    click(page, "0 gained")
+    page.get_by_role("alert").wait_for()
+    page.unroute_all()
+    page.get_by_label("Break down by").select_option("topic")
+    see(page, "over groups")
 
 
 def test_a_suite_with_many_warnings_folds_the_later_ones(page, url, runs):

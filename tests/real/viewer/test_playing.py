@@ -201,6 +201,8 @@ def test_my_board_and_my_controls_are_in_view_together_among_five_lanes(page, ur
     assert is_drawn(page)
     assert is_in_view(page, ".own img.picture")
     assert is_in_view(page, ".move-panel")
+    bar, score = (page.locator(each).bounding_box() for each in (".match-bar", ".own .big"))
+    assert bar["y"] + bar["height"] <= score["y"]
 
 
 def test_a_match_is_restarted_at_the_cap(page, portal):

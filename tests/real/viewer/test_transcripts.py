@@ -1,3 +1,4 @@
+import json
 import shutil
 from functools import partial
 
@@ -8,7 +9,7 @@ from tests.agents.support import model_at, user
 from tests.conftest import ROOT
 from tests.providers import Call, Says, provider
 from tests.real.viewer.support import click, is_drawn, is_in_view, report_of, see, texts, whole_transcript
-from tests.viewer.support import ARABIC, pictured, workshop
+from tests.viewer.support import ARABIC, pictured, sums, tool_says, workshop
 
 pytestmark = pytest.mark.heavy
 
@@ -58,6 +59,28 @@ def test_a_chat_reads_as_one_column(page, url):
     see(page, "test_total PASSED", ".verdict")
     page.get_by_label("Raw text").check()
     see(page, "I will **add** them")
+
+
+def test_a_json_result_keeps_its_lines(page, url, runs, portal):
+    portal.call(tool_says, runs / "results", written := json.dumps({"returncode": 0, "output": "a\nb"}))
+    page.goto(f"{url}#/episode?run=results&task=a")
+    whole_transcript(page)
+    assert page.locator(".result dd").all_text_contents() == ["0", "a\nb"]
+    page.get_by_label("Raw text").check()
+    see(page, written, ".result")
+
+
+def test_a_huge_line_comes_in_pieces_that_split_no_character(page, url, runs, portal):
+    huge = "x " * 49_999 + "y😀" + " x" * 60_000
+    portal.call(partial(run_episodes, env=portal.call(sums, 1), policy=lambda turn: huge, out=runs / "huge"))
+    page.goto(f"{url}#/episode?run=huge&task=1")
+    whole_transcript(page)
+    assert len(page.locator("main").text_content()) < 110_000
+    page.get_by_text("Show more of 220,001 characters").click()
+    for _ in range(2):
+        page.locator(".pieces > button").click()
+    pieces = page.locator(".pieces > *").all_text_contents()
+    assert ("".join(pieces) == huge, pieces[1][0]) == (True, "😀")
 
 
 def test_a_long_episode_shows_its_start_before_the_rest_has_come(page, url, runs, portal):

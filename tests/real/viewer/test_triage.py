@@ -6,7 +6,7 @@ from actors import Decision, break_down, load_environment, open_run, run_episode
 from bench.browser import viewing
 from tests.real.viewer.support import PHONE, click, column, is_in_view, report_of, see, texts
 from tests.released_runs import FIXTURES
-from tests.viewer.support import WEAK, sums
+from tests.viewer.support import WEAK, partly_counted, sums, tool_says
 
 pytestmark = pytest.mark.heavy
 
@@ -56,9 +56,49 @@ def test_a_breakdown_has_the_command_lines_figures_and_filters_the_list(page, we
     see(page, f"{odd.low:.4g} to {odd.high:.4g}", ".breakdown")
     click(page, "odd")
     see(page, "15 of 30 episodes", ".found")
+    assert texts(page, ".chip:has(.amount)") == ["success 10", "no success 5"]
     page.locator("[aria-label='Episodes by reward'] rect").first.click()
     see(page, "5 of 30 episodes", ".found")
     assert column(page, "Task") == ["3", "9", "15", "21", "27"]
+
+
+@pytest.mark.parametrize("where", ["viewer", "report"])
+def test_the_viewer_and_a_report_filter_search_and_count_alike(page, url, runs, tmp_path, where):
+    start = (
+        f"{report_of(tmp_path, runs / 'mixed')}#/run?run=." if where == "report" else f"{url}#/run?run=mixed"
+    )
+    for query, found, counts in (
+        ("text=STRASSE 5", 11, ["no success 4", "success 5", "error 2"]),
+        ("error=KeyError in env&low=", 12, ["no success 0", "success 0", "error 12"]),
+    ):
+        page.goto(f"{start}&{query}")
+        see(page, f"{found} of 60 episodes", ".found")
+        assert sorted(texts(page, ".chip:has(.amount)")) == sorted(counts)
+    click(page, "KeyError in env ✕")
+    see(page, "60 of 60 episodes", ".found")
+
+
+def test_a_column_may_have_a_bar_in_its_name_and_a_task_id_stays_on_one_line(page, url, runs, portal):
+    portal.call(partial(tool_says, runs / "bars", **{"a|b": "both", "%7C": "escape"}))
+    page.goto(f"{url}#/run?run=bars")
+    for name, value in (("a|b", "both"), ("%7C", "escape")):
+        click(page, name)
+        see(page, value, f"td[data-label='{name}']")
+    page.goto(f"{url}#/run?run=boxes")
+    link = page.get_by_role("link", name="level-1")
+    link.evaluate("link => { link.closest('table').style.width = '0'; link.append('-and-more'); }")
+    assert link.bounding_box()["height"] < 30
+
+
+def test_totals_say_how_many_calls_they_leave_out(page, url, runs, portal):
+    portal.call(partly_counted, runs / "patchy")
+    page.goto(f"{url}#/suite?suite=patchy")
+    see(page, "cost 0.0009 or more", ".suite-cell")
+    page.locator(".suite-cell").click()
+    see(page, "800 tokens in, 40 out, unknown for 1 call", ".tile")
+    see(page, "cost 0.0009, and unknown for 1 call", ".tile")
+    assert texts(page, ".spend td")[2:4] == ["800 or more", "40 or more"]
+    see(page, "Tokens are unknown for 1 call.", ".spend")
 
 
 def test_a_tasks_samples_share_its_cells(page, url, runs, portal):
@@ -137,7 +177,7 @@ def test_warnings_come_first_and_a_new_page_of_the_list_is_read_from_its_top(pag
     see(page, "Page 1 of 2")
     assert is_in_view(page, ".stacking tbody tr")
     page.get_by_label("search").fill("straße 5")
-    click(page, "error 12")
+    click(page, "error 2")
     see(page, "2 of 60 episodes", ".found")
     page.reload()
     see(page, "t54", "tbody")
