@@ -128,7 +128,8 @@ def require_count(name: str, value: object, *, least: int) -> None:
 def missing_extra(feature: str, extra: str, error: ImportError | None = None) -> ConfigError:
     """The error for a `feature` whose optional packages, the project's `extra`, are not installed."""
     cause = f" ({error})" if error else ""
-    return ConfigError(f'{feature} needs an extra{cause}; run `pip install ".[{extra}]"` in the checkout')
+    remedy = f'run `pip install ".[{extra}]"` in the checkout, or add [{extra}] to the name of the wheel'
+    return ConfigError(f"{feature} needs an extra{cause}; {remedy}")
 
 
 def with_flags_of(role: str, error: Exception) -> str:

@@ -3,7 +3,8 @@
 import zlib
 from array import array
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from itertools import chain
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from protocol.json_data import dumps
 
@@ -28,22 +29,39 @@ class Growing(Generic[T]):
 
     def __init__(self, empty: T) -> None:
         self._empty, self._misses = empty, 0
-        self._kept: list[tuple[Any, T]] = []
+        self._kept: list[tuple[_Snapshot, T]] = []
         """Each list's copy and its result, latest first."""
 
     def of(self, items: Sequence[Any], extend: Callable[[T, Sequence[Any]], T]) -> T:
-        """The result for `items`. `extend` takes that of their start, and the items that follow."""
+        """The result for `items`: dicts, or ids. `extend` takes that of their start, and the rest."""
         items, kept = items if isinstance(items, list | array) else list(items), self._kept
-        found = next((each for each in kept if each[0] == items[: len(each[0])]), None)
-        copies, result = found or (items[:0], self._empty)
-        if new := items[len(copies) :]:
+        found = next((each for each in kept if each[0].is_start_of(items)), None)
+        start, result = found or (_Snapshot(items[:0], []), self._empty)
+        if new := items[len(start.items) :]:
             result = extend(result, new)
-            new_copies: Any = new if isinstance(new, array) else [*map(_copy, new)]
             self._misses = 0 if found else self._misses + 1
             # A history that is rewritten on every turn would only fill the memory with dead ones.
             others = [each for each in kept if each is not found][: _KEPT - 1 if self._misses < _KEPT else 1]
-            self._kept = [(copies + new_copies, result), *others]
+            self._kept = [(start.followed_by(new), result), *others]
         return result
+
+
+class _Snapshot(NamedTuple):
+    """A list of dicts or an array of ids, in a form that is compared with no Python call for each."""
+
+    items: Any
+    keys: list[Any]
+    """Of all the dicts in turn. Their own `==` ignores the order, which the model and the journal see."""
+
+    def is_start_of(self, items: Any) -> bool:
+        start = items[: len(self.items)]
+        return bool(self.items == start) and (not self.keys or self.keys == [*chain.from_iterable(start)])
+
+    def followed_by(self, new: Any) -> "_Snapshot":
+        if isinstance(new, array):
+            return _Snapshot(self.items + new, [])
+        copies = [{key: _copy(value) for key, value in item.items()} for item in new]
+        return _Snapshot(self.items + copies, [*self.keys, *chain.from_iterable(new)])
 
 
 def _copy(value: Any) -> Any:
@@ -58,7 +76,7 @@ def _copy(value: Any) -> Any:
 
 
 class _SameDict:
-    """A dict's own `==` ignores the order of its keys, which the model and the journal both see."""
+    """A dict inside a message, with the order of its keys."""
 
     __slots__ = ("_keys", "_values")
 
@@ -87,9 +105,7 @@ def _with_encoded(parts: Parts, items: Sequence[Any]) -> Parts:
 
 def _is_history(value: Any) -> bool:
     """A list of ids is quicker to encode again than to compare. An array of them is not."""
-    return isinstance(value, array) or (
-        isinstance(value, list) and bool(value) and isinstance(value[0], dict)
-    )
+    return isinstance(value, array) or (isinstance(value, list) and set(map(type, value)) == {dict})
 
 
 class RequestEncoder:

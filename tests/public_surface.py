@@ -66,7 +66,7 @@ INTERNAL |= {
     "prompts_and_calls",
 }
 INTERNAL |= {"attach", "mark_closed", "require_unbroken", "run_command", "run_python", "shares_loopback"}
-INTERNAL |= {"leaves_history_alone", "leaves_messages_alone"}
+INTERNAL |= {"leaves_history_alone"}
 
 
 def signature(name, function):

@@ -65,7 +65,9 @@ class SuiteRow:
     without_reward: int = 0
     """Episodes that failed, were cancelled or were left unscored."""
     cost: float | None = None
-    """Of the calls of every role."""
+    """Of the calls of every role, as far as it is known."""
+    calls_without_cost: int = 0
+    """The calls that `cost` leaves out, for lack of a price or of token counts."""
     seconds_per_call: float | None = None
     """The mean latency of the policy's model."""
     problem: str | None = None
@@ -82,6 +84,8 @@ class SuiteResult:
     """By environment, and then in the order of the policies."""
     warnings: list[str]
     """Those of the runs' summaries."""
+    by: str | None = None
+    """The field whose values the groups are."""
 
     def table(self, format: Format = "text") -> str:
         """Returns the table.
@@ -120,7 +124,7 @@ def _shown(row: SuiteRow) -> dict[str, str]:
         "95% interval": f"{row.low:.3g} to {row.high:.3g}" if has_interval else "",
         "scored": f"{row.scored:,}",
         "no reward": f"{row.without_reward:,}",
-        "cost": "" if row.cost is None else f"{row.cost:,.4f}",
+        "cost": "" if row.cost is None else f"{row.cost:,.4f}" + " or more" * bool(row.calls_without_cost),
         "s a call": "" if row.seconds_per_call is None else f"{row.seconds_per_call:.3g}",
         "status": "" if row.status == "complete" else row.status,
     }
@@ -170,7 +174,7 @@ def make_table(outcomes: Sequence[Outcome], out: Path, by: str | None) -> SuiteR
         for policy in (each for each in runs if each not in ranked[env] and len(runs) > 1):
             warnings.append(f"{policy} on {env} is not compared, as it lacks some tasks or rewards.")
     rows = [row if row.group else replace(row, among_best=marks.get((row.env, row.policy))) for row in rows]
-    result = SuiteResult(rows, [*dict.fromkeys(warnings)])
+    result = SuiteResult(rows, [*dict.fromkeys(warnings)], by)
     with suppress(OSError):  # The runs hold all that it says.
         (out / TABLE).write_bytes(dumps(result) + b"\n")
     return result
@@ -192,6 +196,7 @@ def _row(outcome: Outcome, summary: Summary, results: RunResults) -> SuiteRow:
         scored=summary.scored,
         without_reward=summary.episodes - summary.scored,
         cost=None if summary.spend.cost is None else round(summary.spend.cost, 10),
+        calls_without_cost=summary.spend.calls_without_cost,
         seconds_per_call=own.seconds / own.calls if own and own.seconds else None,
         problem=outcome.problem or next(failures, None),
         path=outcome.path,

@@ -8,7 +8,6 @@ from typing import Any
 
 from actors.analysis.suite_table import TABLE, SuiteResult, SuiteRow
 from actors.runs.files import adapter, read_header
-from actors.viewer.index import header_summary
 from actors.viewer.store import NotFound, RunStore
 from protocol.errors import ConfigError
 
@@ -24,13 +23,10 @@ def suite_view(store: RunStore, name: str) -> dict[str, Any]:
         asdict(row) | {"path": None, "leader": None, "run": _run_of(store, name, row)} for row in table.rows
     ]
     _name_leaders(rows)
-    for row in rows:
-        if row["run"] and row["cost"] is not None:
-            row["calls_without_cost"] = _calls_without_cost(store, row["run"])
     runs = dict.fromkeys(row["run"] for row in rows if row["run"])
     resumed = [run for run in runs if _is_running(store, run)]
     stale = [f"{run} has been started again, so its figures here are out of date." for run in resumed]
-    return {"title": store.title(name), "rows": rows, "warnings": stale + table.warnings}
+    return {"title": store.title(name), "by": table.by, "rows": rows, "warnings": stale + table.warnings}
 
 
 def _name_leaders(rows: list[dict[str, Any]]) -> None:
@@ -40,14 +36,6 @@ def _name_leaders(rows: list[dict[str, Any]]) -> None:
     for row in ranked:
         if leaders[row["env"]] != row["run"]:
             row["leader"] = leaders[row["env"]]
-
-
-def _calls_without_cost(store: RunStore, run: str) -> int:
-    """The table has only the cost that is known."""
-    with suppress(ConfigError):
-        if summary := header_summary(read_header(store.directory(run))):
-            return summary.spend.calls_without_cost
-    return 0
 
 
 def _is_running(store: RunStore, run: str) -> bool:

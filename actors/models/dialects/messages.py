@@ -127,7 +127,7 @@ def _prefix_digests(request: dict[str, Any]) -> list[str]:
     """A digest of all that precedes each message, and then of the whole request."""
     messages = request["messages"]
     system = [text_of(message.get("content")) for message in messages if message["role"] in _SYSTEM]
-    items = [[request.get("tools"), system], *messages]
+    items = [{"tools": request.get("tools"), "system": system}, *messages]
     empty: _Digested = hashlib.blake2b(digest_size=8), []
     return folded(_digest_more, items, empty, _digest_more)[1]
 
@@ -137,7 +137,7 @@ def _digest_more(earlier: _Digested, new: Sequence[Any]) -> _Digested:
     digest, digests = earlier[0].copy(), earlier[1].copy()
     for item in new:
         if not digests:
-            digest.update(dumps(item))
+            digest.update(dumps([*item.values()]))
         elif item["role"] not in _SYSTEM:
             digest.update(dumps(without_provider_fields(item)))
         digests.append(digest.hexdigest())

@@ -66,7 +66,7 @@ function suiteView(suite) {
     ),
     suiteWarnings([...problems, ...suite.warnings]),
     costCard(byEnv),
-    [...groups].map(([env, rows]) => card(`${env}, by group`, groupTable(rows, models))),
+    [...groups].map(([env, rows]) => card(`${env}, by ${suite.by ?? "group"}`, groupTable(rows, models))),
   ];
 }
 

@@ -58,7 +58,7 @@ def test_a_suite_opens_as_its_table_and_each_cell_leads_to_its_run(page, runs, t
             f"{row['reward']:.3g}" + "★" * row["among_best"] for row in rows
         ]
         see(page, f"cost {rows[0]['cost']:.4f}", ".suite-cell")
-        see(page, "sums, by group")
+        see(page, "sums, by topic")
         page.locator(".suite-cell").nth(2).click()
         see(page, "few/weak", "h1")
         click(page, "3", "link")
