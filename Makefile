@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 BIOME_VERSION := 2.6.9
 BIOME := $(CACHE)/biome-$(BIOME_VERSION)/node_modules/.bin/biome
 
-.PHONY: run test test-all test-heavy test-lowest lowest-venv real-parts install-checks lint bench peers
+.PHONY: run test test-all test-heavy test-browser test-lowest lowest-venv real-parts install-checks lint bench peers
 
 run: $(VENV)/.installed
 	$(BIN)/episodes run sokoban
@@ -16,10 +16,15 @@ run: $(VENV)/.installed
 test: $(VENV)/.installed-test
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 8 --dist worksteal
 
-test-all: test-heavy test
+test-all: test-heavy test test-browser
+
+HEAVY_TESTS = OMP_NUM_THREADS=1 HF_HUB_DISABLE_TELEMETRY=1 EPISODES_TEST_CACHE=$(CACHE) $(BIN)/pytest -q -m heavy --timeout 600
 
 test-heavy: real-parts
-	OMP_NUM_THREADS=1 HF_HUB_DISABLE_TELEMETRY=1 EPISODES_TEST_CACHE=$(CACHE) $(BIN)/pytest -q -m heavy --timeout 600
+	$(HEAVY_TESTS) --ignore tests/real/viewer
+
+test-browser: $(VENV)/.installed-test-heavy
+	$(HEAVY_TESTS) tests/real/viewer
 
 LOWEST_PYTHON = $(BIN)/python -m tools.lowest_versions $(CACHE)/lowest
 LOWEST_TESTS ?= $(addprefix tests/,engine hooks runs models policies cli service)
