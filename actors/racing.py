@@ -58,10 +58,11 @@ class Race:
 
     def places(self) -> dict[str, int | None]:
         """Each lane's place from 1, in the order of `standings`. Equals share one. No reward gets none."""
-        merits = [_merit(lane) for lane in self.standings()]
+        lanes = self.standings()
+        merits = [_merit(lane) for lane in lanes]
         return {
             lane.name: merits.index(merit) + 1 if lane.run.summary.reward else None
-            for lane, merit in zip(self.standings(), merits, strict=True)
+            for lane, merit in zip(lanes, merits, strict=True)
         }
 
 

@@ -15,10 +15,11 @@ from actors.policies.conversation import (
     game_messages,
     inherited_steps_text,
     invalid_reply_text,
+    is_chat_turn,
     recent,
 )
 from actors.policies.parsing import parsed_object, read_action
-from protocol.chat import PROVIDER_FIELDS, Message, Reply, as_content, is_messages, without_provider_fields
+from protocol.chat import PROVIDER_FIELDS, Message, Reply, as_content, without_provider_fields
 from protocol.context import Caller, current_caller
 from protocol.errors import ConfigError, ContextOverflow, ContractError, InvalidAction
 from protocol.interfaces import Decision, Model, Prompt, Turn, action_json_schema
@@ -104,7 +105,7 @@ class ChatPolicy:
     async def __call__(self, turn: Turn) -> Decision:
         params = {"seed": turn.rng.getrandbits(31)} if self._send_seed else {}
         try:
-            if (turn.prompt is None or turn.prompt.tools) and turn.initial and is_messages(turn.initial):
+            if is_chat_turn(turn):
                 return await self._chat(turn, params)
             return await self._play(turn, params)
         except ContextOverflow as overflow:

@@ -10,6 +10,13 @@ from protocol.json_data import as_text, copy_json
 from protocol.records import StepRecord
 
 
+def is_chat_turn(turn: Turn) -> bool:
+    """Whether the action is the reply itself. In a game it is read from the reply."""
+    return (
+        (turn.prompt is None or bool(turn.prompt.tools)) and bool(turn.initial) and is_messages(turn.initial)
+    )
+
+
 def answer_to(reply: Message | None, content: Content) -> list[Message]:
     """`content` as the messages that may follow `reply`. Servers insist on a result for each tool call."""
     calls = reply.get("tool_calls") if reply else None

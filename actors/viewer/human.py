@@ -9,8 +9,9 @@ import anyio
 import orjson
 
 from actors.models.replies import make_reply
+from actors.policies.conversation import is_chat_turn
 from actors.policies.parsing import read_action
-from protocol.chat import ModelCall, as_content, is_messages
+from protocol.chat import ModelCall, as_content
 from protocol.context import current_episode
 from protocol.errors import ConfigError
 from protocol.interfaces import Prompt, Turn, action_json_schema
@@ -61,7 +62,7 @@ class HumanPolicy:
         if (turn := self._turn) is None:
             raise ConfigError("it is not your turn")
         reply = make_reply(ModelCall(PERSON), text)
-        if (turn.prompt is None or turn.prompt.tools) and turn.initial and is_messages(turn.initial):
+        if is_chat_turn(turn):
             self._action = reply.message
         elif turn.prompt is None:
             self._action = _json_or_text(text)
