@@ -5,7 +5,6 @@ to build, and have no slots, which orjson is twice as slow to write.
 """
 
 import re
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
@@ -13,6 +12,7 @@ from typing import Any, Literal, TypeGuard
 
 from protocol.images import image_url_of
 from protocol.json_data import as_text
+from protocol.token_ids import TokenIds, interned_ids
 
 Message = dict[str, Any]
 """An OpenAI-style chat message: a dict with `role`, `content`, and maybe `tool_calls` or `tool_call_id`."""
@@ -35,8 +35,6 @@ USER = "user"
 _ROLE_OF_STAGE = {"scorer": "judge", "env": "environment"}
 
 _REMEMBERED_CONVERSATIONS = 16  # Readers of a record must remember the same calls, so this is in its format.
-_MOST_KNOWN_IDS = 300_000  # More than any vocabulary has.
-_known_ids: dict[int, int] = {}
 _IMAGE_IN_JSON = re.compile(r'(?<=[:,\[])"(data:image/\w+;base64,[A-Za-z0-9+/=]*+)"')
 
 
@@ -68,6 +66,10 @@ def is_text_part(part: object) -> bool:
 def images_in(content: Any) -> list[dict[str, Any]]:
     """The image parts of a message's `content`."""
     return [part for part in content if image_url_of(part)] if isinstance(content, list) else []
+
+
+def has_images(messages: Iterable[Message]) -> bool:
+    return any(images_in(content) for each in messages if isinstance(content := each.get("content"), list))
 
 
 def as_content(value: Any) -> Content:
@@ -184,7 +186,7 @@ class ModelCall:
     """The ids of the sampled tokens, if the server gave them."""
     prompt_token_ids: Sequence[int] | None = None
     """The prompt's ids, less `prompt_prefix`. `Episode.token_sequences` gives them whole. They are a list,
-    except in a `TokenModel`'s reply, where they are an `array`."""
+    except in a `TokenModel`'s reply, where they are a read-only sequence with a `tolist` method."""
     prompt_prefix: int = 0
     """How many leading prompt ids are left out because an earlier call's ids begin the same way."""
     version: str | None = None
@@ -243,73 +245,37 @@ class TokenChain:
 
     def __init__(self) -> None:
         self._calls = 0
-        self._sequences: dict[int, Sequence[int]] = {}
+        self._sequences: dict[int, TokenIds] = {}
         """A call's prompt and sampled ids, by its number."""
 
     def shortened(self, call: ModelCall, *, is_kept: bool = True) -> ModelCall:
         """`call` without the prompt ids that it shares with an earlier call. `is_kept` saves memory."""
-        if call.prompt_token_ids is None:
+        if (given := call.prompt_token_ids) is None:
             return call
-        prompt = joined_ids(call.prompt_token_ids)
+        prompt = TokenIds.of(given)
         shared, base = max(
-            ((_shared_length(ids, prompt), number) for number, ids in self._sequences.items()), default=(0, 0)
+            ((ids.shared_length(prompt), number) for number, ids in self._sequences.items()), default=(0, 0)
         )
-        call = replace(
-            call,
-            prompt_prefix=shared,
-            prompt_skips=self._calls - base,
-            prompt_token_ids=(interned_ids if is_kept and isinstance(prompt, array) else list)(
-                prompt[shared:]
-            ),
-        )
+        rest = (interned_ids if is_kept and prompt is given else list)(given[shared:])
+        call = replace(call, prompt_prefix=shared, prompt_skips=self._calls - base, prompt_token_ids=rest)
         self._remember(call, prompt)
         return call
 
-    def whole_prompt(self, call: ModelCall) -> Sequence[int]:
+    def whole_prompt(self, call: ModelCall) -> TokenIds:
         """The reverse of `shortened`, for the same calls in the same order."""
-        earlier = self._sequences.get(self._calls - call.prompt_skips, [])
-        prompt = joined_ids(earlier[: call.prompt_prefix], call.prompt_token_ids or ())
+        earlier = self._sequences.get(self._calls - call.prompt_skips, TokenIds())
+        prompt = earlier[: call.prompt_prefix] + (call.prompt_token_ids or ())
         self._remember(call, prompt)
         return prompt
 
-    def _remember(self, call: ModelCall, prompt: Sequence[int]) -> None:
+    def _remember(self, call: ModelCall, prompt: TokenIds) -> None:
         sequences, base = self._sequences, self._calls - call.prompt_skips
         if base in sequences and 2 * call.prompt_prefix >= len(sequences[base]):  # It continues that one.
             del sequences[base]
         elif len(sequences) == _REMEMBERED_CONVERSATIONS:
             del sequences[min(sequences, key=lambda number: len(sequences[number]))]
         self._calls += 1
-        sequences[self._calls] = joined_ids(prompt, call.token_ids or ())
-
-
-def joined_ids(first: Sequence[int], second: Sequence[int] = ()) -> Sequence[int]:
-    """An array, which is a ninth of a list's size and far quicker to copy, if the ids fit in one."""
-    try:
-        ids = array("i", first)
-        ids.extend(second)
-    except (OverflowError, TypeError):
-        return [*first, *second]
-    return ids
-
-
-def interned_ids(ids: Sequence[int]) -> list[int]:
-    """A list in which each id is the one object for its value, which takes a fifth of the memory."""
-    if len(_known_ids) > _MOST_KNOWN_IDS:
-        _known_ids.clear()
-    numbers = list(ids)
-    return list(map(_known_ids.setdefault, numbers, numbers))
-
-
-def _shared_length(one: Sequence[int], other: Sequence[int]) -> int:
-    """Bisects, because comparing slices is many times faster than a loop over ids."""
-    if isinstance(one, array) and isinstance(other, array) and other.tobytes().startswith(one):
-        return len(one)
-    low, high = 0, min(len(one), len(other))
-    middle = high
-    while low < high:
-        low, high = (middle, high) if one[low:middle] == other[low:middle] else (low, middle - 1)
-        middle = (low + high + 1) // 2
-    return low
+        sequences[self._calls] = prompt + (call.token_ids or ())
 
 
 @dataclass

@@ -1,12 +1,13 @@
 """Work on a conversation that is done once for each message, although every request repeats the history."""
 
+import operator
 import zlib
-from array import array
 from collections.abc import Callable, Mapping, Sequence
 from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from protocol.json_data import dumps
+from protocol.token_ids import TokenIds
 
 T = TypeVar("T")
 Parts = tuple[bytes, ...]
@@ -14,14 +15,20 @@ Parts = tuple[bytes, ...]
 
 _KEPT = 4
 _HISTORY_FIELDS = ("messages", "input", "prompt", "token_ids", "input_ids")
-_LONG_BYTES = 16_384
-"""Below this, encoding a request afresh is quicker than finding what is new in it."""
+LONG_BYTES = 16_384
+"""Below this, working through a request afresh is quicker than finding what is new in it."""
+
+
+class Sealed(list[T]):
+    """A history whose items nothing will ever change, however deep, so that `is` tells one from another."""
+
+    __slots__ = ()
 
 
 class Growing(Generic[T]):
     """Remembers what was worked out from a few lists, so that a longer one costs only its new items.
 
-    It compares with copies of its own, so a list in which anything has changed is worked through afresh.
+    Unless a list is `Sealed`, it is compared with a copy, and worked through afresh if anything has changed.
     Threads may share one, as long as `extend` returns a new value and leaves the old one as it was.
     """
 
@@ -29,14 +36,15 @@ class Growing(Generic[T]):
 
     def __init__(self, empty: T) -> None:
         self._empty, self._misses = empty, 0
-        self._kept: list[tuple[_Snapshot, T]] = []
-        """Each list's copy and its result, latest first."""
+        self._kept: list[tuple[_Originals | _Copies, T]] = []
+        """What each list is recognised by, and its result, latest first."""
 
     def of(self, items: Sequence[Any], extend: Callable[[T, Sequence[Any]], T]) -> T:
-        """The result for `items`: dicts, or ids. `extend` takes that of their start, and the rest."""
-        items, kept = items if isinstance(items, list | array) else list(items), self._kept
-        found = next((each for each in kept if each[0].is_start_of(items)), None)
-        start, result = found or (_Snapshot(items[:0], []), self._empty)
+        """The result for `items`: dicts, unless sealed. `extend` takes that of their start, and the rest."""
+        items, kept = items if isinstance(items, list) else list(items), self._kept
+        kind = _Originals if type(items) is Sealed else _Copies
+        found = next((each for each in kept if type(each[0]) is kind and each[0].is_start_of(items)), None)
+        start, result = found or (kind([]), self._empty)
         if new := items[len(start.items) :]:
             result = extend(result, new)
             self._misses = 0 if found else self._misses + 1
@@ -46,22 +54,32 @@ class Growing(Generic[T]):
         return result
 
 
-class _Snapshot(NamedTuple):
-    """A list of dicts or an array of ids, in a form that is compared with no Python call for each."""
+class _Originals(NamedTuple):
+    """The items of a sealed list."""
 
-    items: Any
-    keys: list[Any]
+    items: list[Any]
+
+    def is_start_of(self, items: list[Any]) -> bool:
+        return len(self.items) <= len(items) and all(map(operator.is_, self.items, items))
+
+    def followed_by(self, new: list[Any]) -> "_Originals":
+        return _Originals(self.items + new)
+
+
+class _Copies(NamedTuple):
+    """A list of dicts, in a form that is compared with no Python call for each."""
+
+    items: list[Any]
+    keys: Sequence[Any] = ()
     """Of all the dicts in turn. Their own `==` ignores the order, which the model and the journal see."""
 
-    def is_start_of(self, items: Any) -> bool:
+    def is_start_of(self, items: list[Any]) -> bool:
         start = items[: len(self.items)]
-        return bool(self.items == start) and (not self.keys or self.keys == [*chain.from_iterable(start)])
+        return self.items == start and self.keys == [*chain.from_iterable(start)]
 
-    def followed_by(self, new: Any) -> "_Snapshot":
-        if isinstance(new, array):
-            return _Snapshot(self.items + new, [])
+    def followed_by(self, new: list[Any]) -> "_Copies":
         copies = [{key: _copy(value) for key, value in item.items()} for item in new]
-        return _Snapshot(self.items + copies, [*self.keys, *chain.from_iterable(new)])
+        return _Copies(self.items + copies, [*self.keys, *chain.from_iterable(new)])
 
 
 def _copy(value: Any) -> Any:
@@ -103,9 +121,8 @@ def _with_encoded(parts: Parts, items: Sequence[Any]) -> Parts:
     return *parts, b"," * bool(parts) + dumps(items)[1:-1]
 
 
-def _is_history(value: Any) -> bool:
-    """A list of ids is quicker to encode again than to compare. An array of them is not."""
-    return isinstance(value, array) or (isinstance(value, list) and set(map(type, value)) == {dict})
+def _with_encoded_ids(parts: Parts, runs: Sequence[Sequence[int]]) -> Parts:
+    return _with_encoded(parts, [*chain.from_iterable(runs)])
 
 
 class RequestEncoder:
@@ -134,13 +151,20 @@ class RequestEncoder:
 
     def _parts(self, request: Mapping[str, Any]) -> Parts:
         if self._histories is None:
-            if len(encoded := dumps(request)) >= _LONG_BYTES:
+            if len(encoded := dumps(request)) >= LONG_BYTES:
                 self._histories = Growing[Parts](())
             return (encoded,)
         fields = list(request.items())
         for at, (name, value) in enumerate(fields):
-            if name in _HISTORY_FIELDS and _is_history(value):
+            if name in _HISTORY_FIELDS and (history := _encoded(value, self._histories)):
                 head = dumps(dict(fields[:at]) | {name: []}).removesuffix(b"]}")
                 tail = b"," + dumps(dict(fields[at + 1 :]))[1:] if fields[at + 1 :] else b"}"
-                return head, *self._histories.of(value, _with_encoded), b"]" + tail
+                return head, *history, b"]" + tail
         return (dumps(request),)
+
+
+def _encoded(history: Any, earlier: Growing[Parts]) -> Parts | None:
+    """None for anything but messages and `TokenIds`. A list of ids is quicker to encode than to compare."""
+    if type(history) is Sealed or (isinstance(history, list) and set(map(type, history)) == {dict}):
+        return earlier.of(history, _with_encoded)
+    return earlier.of(Sealed(history.runs), _with_encoded_ids) if isinstance(history, TokenIds) else None

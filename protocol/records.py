@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from protocol.chat import Message, ModelCall, TokenChain
+from protocol.token_ids import TokenIds
 from protocol.traces import Trace
 
 Source = Literal["native", "fallback", "guardrail"]
@@ -206,8 +207,8 @@ class Episode:
         """Yields the whole prompt's token ids and the call, for each call of its own play that has ids."""
         return ((list(prompt), call) for prompt, call in self.prompts_and_calls())
 
-    def prompts_and_calls(self) -> Iterator[tuple[Sequence[int], ModelCall]]:
-        """Internal: `token_sequences` with each prompt as an array."""
+    def prompts_and_calls(self) -> Iterator[tuple[TokenIds, ModelCall]]:
+        """Internal: `token_sequences` with prompts that share their memory."""
         chain = TokenChain()
         in_steps = (call for step in self.steps if not step.inherited for call in step.calls)
         for call in (*in_steps, *calls_in_trace(self.calls, self.trace)):

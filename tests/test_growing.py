@@ -5,7 +5,6 @@ import functools
 import gc
 import tracemalloc
 import zlib
-from array import array
 from collections import OrderedDict
 
 import pytest
@@ -20,6 +19,7 @@ from actors.models.dialects.messages import _prefix_digests
 from protocol.context import EpisodeContext, RuntimeResources, current_episode
 from protocol.growing import Growing, RequestEncoder
 from protocol.json_data import dumps
+from protocol.token_ids import TokenIds
 from tests.agents.support import post, user
 from tests.pictures import png
 from tests.standin import completion, stand_in
@@ -79,10 +79,10 @@ def test_whatever_is_done_to_several_histories_each_request_is_encoded_and_diges
 
 
 def test_token_ids_are_encoded_alike_whether_they_grow_change_or_are_none():
-    encoder, ids = RequestEncoder(), array("i", range(10_000))
-    for change in (ids.reverse, ids.reverse, lambda: ids.extend([7, 8]), ids.reverse, ids.pop):
-        change()
-        assert encoder.encode({"token_ids": ids, "n": 1}) == dumps({"token_ids": ids.tolist(), "n": 1})
+    encoder, first = RequestEncoder(), TokenIds.of(range(10_000))
+    longer = first + range(2)
+    for ids in (first, first, longer, longer + range(3), longer[:-1], longer[::-1], first[:0]):
+        assert encoder.encode({"token_ids": ids, "n": 1}) == dumps({"token_ids": list(ids), "n": 1})
     assert encoder.encode({"token_ids": []}) == b'{"token_ids":[]}'
 
 

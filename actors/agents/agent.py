@@ -23,7 +23,7 @@ from actors.hooks.wrapper import describe
 from actors.models.dialects.chat import read_message
 from actors.models.replies import field_of, list_at
 from actors.policies.chat import ChatPolicy
-from protocol.chat import POLICY, Message, ModelCall, Reply, images_in, is_messages, text_of
+from protocol.chat import POLICY, Message, ModelCall, Reply, has_images, is_messages, text_of
 from protocol.context import Caller, EpisodeContext, RuntimeResources, current_caller, current_episode
 from protocol.errors import ConfigError, FatalError
 from protocol.interfaces import Decision, Model, Turn
@@ -199,7 +199,7 @@ class _Player:
             self._warn_of_no_calls()
         elif all(call.known_role != POLICY for call in calls):
             context.add_note(f"{NO_POLICY_CALLS}, as it named only the models of its `roles`")
-        elif any(images_in(message.get("content")) for message in messages) and not session.has_shown_image:
+        elif not session.has_shown_image and has_images(messages):
             context.add_note("the task has an image, which the agent never showed to the model")
         if tools and isinstance(self._agent, Program) and context.sandbox is None:
             context.add_note("the environment has tools of its own, which an agent's program cannot call")

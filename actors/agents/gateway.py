@@ -11,13 +11,11 @@ from actors.agents.apis import APIS, ServedApi
 from actors.agents.apis.requests import Refusal, Request
 from actors.agents.session import Call, Session, TurnOver, as_refusal, name_of
 from actors.models.dialects import Api
-from actors.models.replies import parse_body
 from protocol.chat import POLICY
 from protocol.images import estimate_tokens
-from protocol.json_data import dumps, nests_deeper_than
+from protocol.json_data import dumps
 
 MAX_BODY_BYTES = 64 * 2**20
-MAX_DEPTH = 100
 KEEP_ALIVE_SECONDS = 20.0
 """A stream that has waited for so long is begun, and then gets a comment at this interval."""
 
@@ -92,7 +90,7 @@ async def _post(http: web.BaseRequest, session: Session, api: Api | None) -> web
     if api is None:
         raise _no_route(http)
     body = await _read_body(http, session)
-    request = APIS[api].read_request(session.stored.expand(api, body))
+    request = session.read(api, body)
     request.headers = {name: http.headers[name] for name in _FEATURE_HEADERS if name in http.headers}
     call = session.submit(request, is_retry=http.headers.get("x-stainless-retry-count", "0") != "0")
     try:
@@ -118,26 +116,25 @@ async def _read_body(http: web.BaseRequest, session: Session) -> dict[str, Any]:
         raise too_large
     if http.headers.get("Expect", "").lower() == "100-continue":
         await http.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    content = bytearray()
+    chunks, size = [], 0
     try:
         while chunk := await http.content.readany():
-            content += chunk
-            if len(content) > MAX_BODY_BYTES:
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_BODY_BYTES:
                 raise too_large
     except web.RequestPayloadError:
         raise Refusal("the request's body cannot be decoded; send it uncompressed") from None
-    if not isinstance(body := parse_body(session.scrub(bytes(content))), dict):
-        raise Refusal("the request's body must be a JSON object")
-    if nests_deeper_than(body, MAX_DEPTH):
-        raise Refusal(f"a request may nest {MAX_DEPTH} deep at most")
-    return body
+    return session.bodies.parse(session.scrub(b"".join(chunks)))
 
 
 async def _wait(http: web.BaseRequest, call: Call, *, is_streamed: bool) -> web.StreamResponse | None:
     """Waits for the call to end. Returns the stream, if one had to be begun to keep its client waiting."""
     stream = None
+    if not is_streamed:
+        await call.done.wait()
+        return None
     while True:
-        with anyio.move_on_after(KEEP_ALIVE_SECONDS if is_streamed else None):
+        with anyio.move_on_after(KEEP_ALIVE_SECONDS):
             await call.done.wait()
             return stream
         if stream is None:

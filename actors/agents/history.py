@@ -11,7 +11,7 @@ from actors.agents.apis.requests import HINTS, Request
 from actors.models.dialects import chat
 from actors.models.replies import field_of
 from protocol.chat import PROVIDER_FIELDS, Message, text_of
-from protocol.growing import Growing
+from protocol.growing import Growing, Sealed
 from protocol.json_data import copy_json, dumps, json_object
 
 _NOT_SETTINGS = HINTS | {"messages", "input", "system", "instructions"}
@@ -35,12 +35,13 @@ class Replies:
         self._histories = Growing[_Restored](([], [], {}))
 
     def add(self, as_told: Message, as_sampled: Message) -> None:
+        """Nothing may change either of them afterwards."""
         self._known.setdefault(_key(as_told), []).append((as_told, as_sampled))
 
     def restore(self, messages: Sequence[Message]) -> tuple[list[Message], list[Message]]:
         """`messages` with each known reply as the agent was told it, and again as the model gave it."""
         told, sampled, _ = self._histories.of(messages, self._restore_more)
-        return list(told), list(sampled)
+        return Sealed(told), Sealed(sampled)
 
     def _restore_more(self, earlier: _Restored, new: Sequence[Message]) -> _Restored:
         new = copy_json(new)  # They are kept, and the agent may change its own.
@@ -92,7 +93,7 @@ def with_dropped_fields(body: dict[str, Any], sampled: Sequence[Message]) -> dic
 class Digests:
     """What the journal knows a request by: all of it but its ids, and the text that `volatile` matches."""
 
-    def __init__(self, volatile: re.Pattern[bytes]) -> None:
+    def __init__(self, volatile: Sequence[re.Pattern[bytes]]) -> None:
         self._volatile = volatile
         self._histories = Growing[_Hashed]((b"", {}))
 
@@ -109,7 +110,9 @@ class Digests:
 
     def _hash(self, before: bytes, value: Any) -> bytes:
         encoded = orjson.dumps(orjson.loads(dumps(value)), option=orjson.OPT_SORT_KEYS)
-        return hashlib.sha256(before + self._volatile.sub(b"", encoded)).digest()
+        for pattern in self._volatile:  # One pattern with alternatives takes ten times as long.
+            encoded = pattern.sub(b"", encoded)
+        return hashlib.sha256(before + encoded).digest()
 
 
 def _without_ids(message: Message, numbers: dict[str, int]) -> Message:

@@ -14,15 +14,17 @@ from anyio.abc import TaskGroup
 
 from actors.agents.apis import APIS
 from actors.agents.apis.requests import Refusal, Request
+from actors.agents.bodies import BodyParser
 from actors.agents.history import Digests, Replies, with_dropped_fields
 from actors.agents.stored import StoredReplies
 from actors.models.caching import history_grows
 from actors.models.chat_model import ChatModel, relay, relay_untranslated, secrets_of, served_name, speaks
+from actors.models.dialects import Api
 from actors.models.replies import parse_body
 from actors.models.tokens.model import TokenModel
 from actors.policies.chat import TOOLS_UNSEEN, MayIgnoreTools
-from protocol.chat import POLICY, Message, Reply, images_in, without_provider_fields
-from protocol.context import Caller, EpisodeContext, Exchanged, current_caller
+from protocol.chat import POLICY, Message, Reply, has_images, without_provider_fields
+from protocol.context import Caller, EpisodeContext, Exchanged, current_caller, current_episode
 from protocol.errors import (
     ActorsError,
     ContextOverflow,
@@ -85,12 +87,12 @@ class Session:
         self.context = context
         self.secret = f"episode-{secrets.token_hex(24)}"
         self.models = models
-        self.stored = StoredReplies()
+        self.bodies, self.stored = BodyParser(), StoredReplies()
         self.has_shown_image = False
         self.last_text = ""
         """Of the policy's latest reply."""
         self._seed, self._asked = seed, Counter[int]()
-        self._digests = Digests(re.compile(b"|".join(filter(None, (_SECRET, _ADDRESS % port, volatile)))))
+        self._digests = Digests([re.compile(each) for each in (_SECRET, _ADDRESS % port, volatile) if each])
         self._keys = provider_keys(models)
         self._replies = {role: Replies() for role in models}
         self._turn: _Turn | None = None
@@ -111,7 +113,8 @@ class Session:
             finally:
                 self._turn = None
             # Past the budget, calls in flight are left to end, as they are to be paid for anyway.
-            if turn.over_budget is None or turn.failure is not None:
+            is_calling = not all(call.done.is_set() for call in turn.calls)
+            if is_calling and (turn.over_budget is None or turn.failure is not None):
                 calls.cancel_scope.cancel()
         if turn.failure is not None:
             raise turn.failure
@@ -143,6 +146,14 @@ class Session:
                 text.replace(key, "[key]") if isinstance(text, str) else text.replace(key.encode(), b"[key]")
             )
         return text
+
+    def read(self, api: Api, body: dict[str, Any]) -> Request:
+        """A request that came over HTTP. Raises Refusal."""
+        token = current_episode.set(self.context)  # The episode remembers what it has translated.
+        try:
+            return APIS[api].read_request(self.stored.expand(api, body))
+        finally:
+            current_episode.reset(token)
 
     def submit(self, request: Request, *, is_retry: bool = False) -> Call:
         """Starts the call for `request`, or finds the one that an earlier try of it started."""
@@ -183,9 +194,7 @@ class Session:
     async def _make(self, call: Call, request: Request, role: str, turn: "_Turn") -> None:
         model, (told, sampled) = self.models[role], self._replies[role].restore(request.messages)
         asked = Exchanged(name_of(model), role, told, request.params.get("tools"))
-        self.has_shown_image = self.has_shown_image or any(
-            images_in(content) for each in told if type(content := each.get("content")) is list
-        )
+        self.has_shown_image = self.has_shown_image or has_images(told)
         current_caller.set(Caller(digest=call.digest, role=None if role == POLICY else role))
         history_grows.set(None)
         kind = _Kind(role, bool(asked.tools))
@@ -198,7 +207,7 @@ class Session:
                 message = (
                     without_provider_fields(reply.message) if request.is_direct else api.read_back(call.body)
                 )
-                self._replies[role].add(message, copy_json(reply.message))
+                self._replies[role].add(copy_json(message), copy_json(reply.message))
                 asked, call.outcome = asked._replace(call=reply.call.id, reply=message), reply
                 self._answered.add(kind)
                 turn.take_reply(kind)
@@ -239,7 +248,7 @@ class Session:
             self._asked[digest] += 1  # Not drawn in turn, as parallel calls come in any order.
             drawn = hashlib.blake2b(b"%d %d %d" % (self._seed, digest, self._asked[digest]), digest_size=3)
             params["seed"] = int.from_bytes(drawn.digest())
-        return await model.complete(copy_json([*map(without_provider_fields, messages)]), **params)
+        return await model.complete(copy_json([*map(without_provider_fields, messages)]), **copy_json(params))
 
     def _note_replaced(self, request: Request, settings: Mapping[str, Any]) -> None:
         for name, theirs in request.params.items():

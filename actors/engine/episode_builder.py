@@ -10,6 +10,7 @@ from actors.engine.tasks import IndexedTask, derive_seed
 from actors.hooks.copies import copy_step, copy_task
 from actors.hooks.validation import as_step_record, recordable
 from protocol.chat import TokenChain
+from protocol.growing import Sealed
 from protocol.interfaces import Decision, PolicyState, Prompt, Score, Turn
 from protocol.json_data import copy_json, safe_text
 from protocol.records import Episode, Failure, Lineage, LiveStep, StepRecord, Task, calls_in_trace, stop_for
@@ -62,7 +63,7 @@ class EpisodeBuilder:
         self._context.advance(len(self._steps) + 1)
         self._turn_started = time.time()
         if self._run.config.policy_leaves_history_alone:
-            return Turn(self._observation, tuple(self._steps), self._state)
+            return Turn(self._observation, Sealed(self._steps), self._state)
         self._history += map(copy_step, self._steps[len(self._history) :])
         return Turn(self._observation, tuple(self._history), self._state)
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from protocol.chat import Message
 from protocol.context import current_episode
-from protocol.growing import Growing
+from protocol.growing import Growing, Sealed
 from protocol.json_data import copy_json
 
 T = TypeVar("T")
@@ -16,17 +16,26 @@ _SHORT = 8
 
 def folded(key: Hashable, items: Sequence[Any], empty: T, extend: Callable[[T, Sequence[Any]], T]) -> T:
     """`extend(empty, items)`, from the episode's earlier result under `key`. Do not change the result."""
-    if len(items) <= _SHORT or (context := current_episode.get()) is None:
+    if (memory := _memory_for(items)) is None:
         return extend(empty, items)
-    growing: Growing[T] = context.model_state.setdefault(key, Growing(empty))
+    growing: Growing[T] = memory.setdefault(key, Growing(empty))
+    if type(items) is Sealed:
+        return growing.of(items, extend)
     # Copies, as the result may share their parts and is kept.
     return growing.of(items, lambda earlier, new: extend(earlier, copy_json(new)))
 
 
 def translated(translate: Callable[..., T], messages: Sequence[Message], *args: Hashable) -> list[T]:
-    """`translate(message, *args)` for each message."""
+    """`translate(message, *args)` for each message. It is `Sealed` if it is remembered."""
+    if _memory_for(messages) is None:
+        return [translate(message, *args) for message in messages]
 
-    def extend(earlier: list[T], new: Sequence[Message]) -> list[T]:
-        return earlier + [translate(message, *args) for message in new]
+    def extend(earlier: Sealed[T], new: Sequence[Message]) -> Sealed[T]:
+        return Sealed(earlier + [translate(message, *args) for message in new])
 
-    return folded((translate, *args), messages, [], extend)
+    return folded((translate, *args), messages, Sealed(), extend)
+
+
+def _memory_for(items: Sequence[Any]) -> dict[object, Any] | None:
+    context = current_episode.get()
+    return None if len(items) <= _SHORT or context is None else context.model_state

@@ -77,6 +77,13 @@ def list_at(value: Any, *path: str) -> list[Any]:
     return found if isinstance(found, list) else []
 
 
+def as_floats(values: list[Any]) -> list[float | None]:
+    """None for whatever is not a number."""
+    if set(map(type, values)) == {float}:
+        return values
+    return [float(each) if isinstance(each, int | float) else None for each in values]
+
+
 def token_ids(value: Any) -> list[int] | None:
     return value if isinstance(value, list) and set(map(type, value)) == {int} else None
 
@@ -99,8 +106,7 @@ def read_logprobs(entries: list[Any], call: ModelCall) -> None:
     if not entries:
         return
     call.tokens = [text_of(field_of(entry, "token")) for entry in entries]
-    logprobs = (field_of(entry, "logprob") for entry in entries)
-    call.logprobs = [float(value) if isinstance(value, int | float) else None for value in logprobs]
+    call.logprobs = as_floats([field_of(entry, "logprob") for entry in entries])
     call.token_ids = call.token_ids or token_ids([field_of(entry, "id") for entry in entries])
     alternatives = [list_at(entry, "top_logprobs") for entry in entries]
     if any(alternatives):

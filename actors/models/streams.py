@@ -3,10 +3,7 @@
 import time
 from typing import Any, Protocol
 
-from actors.models.replies import parse_body
 from protocol.json_data import dumps
-
-_NEWLINE = ord("\n")
 
 
 class Assembler(Protocol):
@@ -15,8 +12,8 @@ class Assembler(Protocol):
     body: dict[str, Any] | None
     """The whole reply, or the error that ended it. None until the closing event."""
 
-    def add(self, event: Any) -> bool:
-        """Takes an event's data, as JSON or else as text. Returns whether it held output of the model."""
+    def add(self, data: bytes) -> bool:
+        """Takes an event's data. Returns whether it held output of the model."""
 
 
 class EventParser:
@@ -39,13 +36,12 @@ class EventParser:
         self._unfinished += chunk
         if (end := self._unfinished.rfind(b"\n\n", searched)) < 0:
             return []
-        blocks = bytes(self._unfinished[:end]).removeprefix(b"\xef\xbb\xbf").split(b"\n\n")
+        whole = bytes(self._unfinished[:end]).removeprefix(b"\xef\xbb\xbf")
         del self._unfinished[: end + 2]
-        # Nearly every event is one line of data.
-        events = (
-            each[6:] if each[:6] == b"data: " and _NEWLINE not in each else _data(each) for each in blocks
-        )
-        return [each for each in events if each is not None]
+        first, *others = whole.split(b"\n\ndata: ")
+        if first.startswith(b"data: ") and whole.count(b"\n") == 2 * len(others):  # Each is one line of data.
+            return [first[6:], *others]
+        return [data for data in map(_data, whole.split(b"\n\n")) if data is not None]
 
 
 def _data(event: bytes) -> bytes | None:
@@ -65,7 +61,7 @@ class ReplyStream:
         """Returns the body that an unstreamed reply would have had, once the closing event has come."""
         assembler = self._assembler
         for data in self._parser.feed(chunk):
-            if assembler.add(parse_body(data)) and self.time_to_first_token is None:
+            if assembler.add(data) and self.time_to_first_token is None:
                 self.time_to_first_token = time.monotonic() - self._began
             if assembler.body is not None:
                 return dumps(assembler.body)

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from protocol.chat import Content, Message, as_content, images_in, is_messages, text_of
+from protocol.growing import Sealed
 from protocol.interfaces import Turn
 from protocol.json_data import as_text, copy_json
 from protocol.records import StepRecord
@@ -89,7 +90,7 @@ def chat_messages(turn: Turn, window: int | None) -> list[Message]:
         for step in history[known:]:
             messages += _exchange(step)
         turn.memory[chat_messages] = played, messages
-        return list(messages)
+        return Sealed(messages) if type(history) is Sealed else list(messages)
     # Failed tries at this turn lie outside the window, or they would push out what is to be answered.
     while played and history[played - 1].invalid is not None:
         played -= 1

@@ -113,7 +113,10 @@ class EpisodeJournal:
             if entry.turn > turn:
                 break
             if (entry.turn, entry.digest, entry.occurrence) == (turn, digest, occurrence):
-                entry.reply.call.journal = "replayed"
+                call = entry.reply.call
+                call.journal = "replayed"
+                if call.prompt_token_ids is not None:  # Only now, as each list holds its whole history.
+                    call.prompt_token_ids = list(call.prompt_token_ids)
                 return self._unreplayed.pop(line).reply
         return None
 
@@ -131,7 +134,7 @@ class EpisodeJournal:
         return [
             *(step_calls(played) if played else ()),
             *spent,
-            *(each.reply.call for each in entries.values()),
+            *(each.reply.call.without_tokens() for each in entries.values()),
         ]
 
     def restore(self, line: bytes) -> None:
@@ -161,7 +164,7 @@ class EpisodeJournal:
                 entries[line] = _Entry(turn, digest, occurrence, self._reply(*content))
                 seen[turn, digest] += 1
             elif kind == "discard":
-                spent += (entries.pop(discarded).reply.call for discarded in rest[0])
+                spent += (entries.pop(discarded).reply.call.without_tokens() for discarded in rest[0])
             elif kind == "spent" or rest[1:]:
                 spent += map(adapter(ModelCall).validate_python, rest[-1])
         return entries, spent
@@ -179,7 +182,7 @@ class EpisodeJournal:
             {**fields, "tool_calls": tool_calls or (), "call": call}
         )
         if reply.call.prompt_token_ids is not None:
-            reply.call.prompt_token_ids = list(self._chain.whole_prompt(reply.call))
+            reply.call.prompt_token_ids = self._chain.whole_prompt(reply.call)
             reply.call.prompt_prefix = reply.call.prompt_skips = 0
         return reply
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from protocol.chat import ModelCall
 from protocol.records import Episode, calls_in_trace
+from protocol.token_ids import TokenIds
 
 
 class NoTokensError(Exception):
@@ -79,13 +80,8 @@ class Reading(NamedTuple):
 class TokenSequence:
     """Calls of which each prompt began with all the ids before it."""
 
-    ids: "array[int]" = field(default_factory=lambda: array("i"))
+    ids: TokenIds = field(default_factory=TokenIds)
     readings: list[Reading] = field(default_factory=list)
-
-    def is_start_of(self, prompt: Sequence[int]) -> bool:
-        ids = self.ids
-        ends_alike = prompt[len(ids) - 1 : len(ids)] == ids[-1:]  # It rules most out without a long copy.
-        return ends_alike and prompt[: len(ids)] == ids
 
     @property
     def trained(self) -> list[Reading]:
@@ -120,16 +116,13 @@ def sequences_of(episode: Episode) -> list[TokenSequence]:
             continue
         if call.logprobs and len(call.logprobs) != len(call.token_ids):
             raise NoTokensError("the server's logprobs do not match its token ids")
-        if (
-            sequence := next((each for each in reversed(sequences) if each.is_start_of(prompt)), None)
-        ) is None:
+        sequence = next((each for each in reversed(sequences) if each.ids.is_start_of(prompt)), None)
+        if sequence is None:
             sequences.append(sequence := TokenSequence())
         sequence.readings.append(Reading(len(prompt), call, is_trained[id(call)]))
-        try:
-            sequence.ids.extend(prompt[len(sequence.ids) :])
-            sequence.ids.extend(call.token_ids)
-        except (OverflowError, TypeError):
-            raise NoTokensError("its token ids are not 32-bit integers") from None
+        sequence.ids = prompt + call.token_ids
+    if not all(isinstance(run, array) for sequence in sequences for run in sequence.ids.runs):
+        raise NoTokensError("its token ids are not 32-bit integers")
     if not (trainable := [sequence for sequence in sequences if sequence.trained]):
         raise NoTokensError("no token was sampled by the policy itself")
     return trainable
@@ -160,7 +153,7 @@ def rows_of(episode: Episode, baseline: float | None) -> list[TokenRow]:
                 sample=episode.sample,
                 part=part,
                 parts=len(sequences),
-                input_ids=sequence.ids,
+                input_ids=array("i", sequence.ids.tolist()),
                 loss_mask=mask,
                 logprobs=logprobs,
                 versions=[span for each in sequence.trained for span in _spans(each)],

@@ -1,6 +1,7 @@
 """However a stream is framed, and wherever the network splits it, the reply is the same."""
 
 import asyncio
+import json
 from itertools import pairwise
 
 import pytest
@@ -8,6 +9,7 @@ from aiohttp import web
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from actors.models.dialects.chat import Assembler
 from actors.models.streams import EventParser
 from tests.models.games import HELLO
 from tests.models.vendors import PLAIN, each_api, model_at, without_times
@@ -100,3 +102,30 @@ def test_a_stream_in_any_pieces_gives_the_reply_that_a_whole_body_does(api, says
         whole_and_streamed(api, says, framing, [random.random() for _ in range(60)])
     )
     assert without_times(streamed) == without_times(whole)
+
+
+DELTAS = st.sampled_from(
+    [
+        {"content": "é"},
+        {"content": '"delta": {}'},
+        {"content": "delta"},
+        {"reasoning": "so"},
+        {"tool_calls": [{"index": 0, "function": {"arguments": "1"}}]},
+        {},
+        None,
+    ]
+)
+CHOICE_FIELDS = st.sampled_from([{}, {}, {}, {"token_ids": [7]}, {"logprobs": None}, {"a": {"b": "c"}}])
+
+
+@given(st.lists(st.tuples(DELTAS, CHOICE_FIELDS, st.sampled_from([0, 0, 0, 1]))), st.booleans())
+def test_chunks_that_differ_only_in_their_deltas_add_up_as_any_others_do(chunks, ensure_ascii):
+    def assembled(padding):
+        assembler = Assembler()
+        for delta, fields, created in chunks:
+            event = {"created": created, "choices": [{"delta": delta} | fields]} | padding
+            assembler.add(json.dumps(event, ensure_ascii=ensure_ascii).encode())
+        assembler.add(b"[DONE]")
+        return assembler.body
+
+    assert assembled({}) == assembled({"obfuscation": "so that each is read whole"})

@@ -14,6 +14,7 @@ from actors.agents.apis.requests import (
     text_at,
     tool_call,
 )
+from actors.models.histories import translated
 from actors.models.replies import field_of, list_at
 from protocol.chat import Message, ModelCall, Reply, text_of
 
@@ -28,7 +29,8 @@ def read_request(body: dict[str, Any]) -> Request:
         raise Refusal("a call has one reply, so `n` must be 1; make that many requests at once instead")
     if not (messages := objects(body.get("messages"), "messages")):
         raise Refusal("`messages` must hold at least one message")
-    request = Request("chat", body, [_plain(message) for message in messages])
+    # Not sealed, as the messages are the same whichever of them a client has moved its cache marks to.
+    request = Request("chat", body, list(translated(_plain, messages)))
     request.take_params(_PARAMS, ("messages", "n"))
     request.untranslatable += (f"`{name}`" for name in ("functions", "audio") if body.get(name))
     for tool in objects(body.get("tools"), "tools"):

@@ -1,16 +1,20 @@
 """The chat-completions dialect, which nearly every provider and model server speaks."""
 
+import re
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from actors.models.histories import translated
 from actors.models.provider_fields import Layout, other_fields, pieces_of
 from actors.models.replies import (
+    DECODER,
     Incomplete,
     count_at,
     field_of,
     list_at,
     make_reply,
+    parse_body,
     read_logprobs,
     token_ids,
     version_marks,
@@ -32,6 +36,7 @@ PARAMETER_NAMES: dict[str, str] = {}
 _SERVER_FAULTS = ("abort", "aborted", "error", "server_interrupted", "insufficient_system_resource")
 _MESSAGE_FIELDS = frozenset({"role", "content", "tool_calls", "function_call", "refusal"})
 _CALL_FIELDS = frozenset({"id", "type", "function", "index"})
+_DELTA_KEY = re.compile(rb'"delta": ?')
 _LABELS = frozenset({"role", "id", "type", "format", "name", "channel"})
 """Servers repeat these whole in each delta."""
 
@@ -172,20 +177,17 @@ class Assembler:
         self._message: dict[str, Any] = {}
         self._choice: dict[str, Any] = {}
         self._rest: dict[str, Any] = {}
-        self._plain: dict[str, Any] | None = None
-        """The last chunk without its delta, if a repeat of that would add nothing."""
+        self._frame: tuple[bytes, bytes] | None = None
+        """What came before and after the last chunk's delta, if a repeat of that would add nothing."""
 
-    def add(self, event: Any) -> bool:
-        try:
-            event.pop("obfuscation", None)  # OpenAI's random padding.
-            delta = event["choices"][0].pop("delta", None)
-        except (AttributeError, LookupError, TypeError):
-            delta = None
-        if delta is None or event != self._plain:  # Nearly every chunk differs only in its delta.
-            self._plain = None
-            self._add_all_but_delta(event)
-        if not isinstance(delta, dict):
-            return False
+    def add(self, data: bytes) -> bool:
+        delta, frame = None, self._frame
+        if frame and data.startswith(frame[0]) and data.endswith(frame[1]):  # As nearly every chunk does.
+            delta = parse_body(data[len(frame[0]) : -len(frame[1])])
+        if type(delta) is not dict:
+            self._frame = None
+            if type(delta := self._add_all_but_delta(parse_body(data), data)) is not dict:
+                return False
         if len(delta) == 1 and type(text := delta.get("content")) is str is type(
             self._message.get("content")
         ):
@@ -196,14 +198,16 @@ class Assembler:
         _join(self._message, delta)
         return any(value for name, value in delta.items() if name != "role")
 
-    def _add_all_but_delta(self, event: Any) -> None:
+    def _add_all_but_delta(self, event: Any, data: bytes) -> Any:
+        """Returns the delta."""
+        if event == "[DONE]":
+            choices = [self._choice | {"message": self._message}] if self._message or self._choice else []
+            self.body = self._rest | {"choices": choices}
+        if isinstance(event, list) and event:  # Gemini's errors.
+            event = event[0]
         if not isinstance(event, dict):
-            if isinstance(event, list) and event:  # Gemini's errors.
-                self.add(event[0])
-            if event == "[DONE]":
-                choices = [self._choice | {"message": self._message}] if self._message or self._choice else []
-                self.body = self._rest | {"choices": choices}
-            return
+            return None
+        padding = event.pop("obfuscation", None)  # OpenAI's, which is random.
         choices, groq = event.pop("choices", None), event.pop("x_groq", None)
         if isinstance(groq, dict):
             event |= other_fields(groq, ("id",))
@@ -215,14 +219,23 @@ class Assembler:
             if field_of(event, "error", "failed_generation") == "":  # Groq has streamed it already.
                 event["error"]["failed_generation"] = self._message.get("content", "")
         if not isinstance(choices, list) or not choices or not isinstance(choice := choices[0], dict):
-            return
-        if groq is None and all(value is None for name, value in choice.items() if name != "index"):
-            self._plain = event | {"choices": [choice.copy()]}
+            return None
+        delta = choice.pop("delta", None)
+        if padding is groq is None and all(each is None for name, each in choice.items() if name != "index"):
+            self._frame = _around_delta(data) if delta else None
         if finish := choice.pop("finish_reason", None):
             self._choice["finish_reason"] = finish
         if choice.get("error"):
             self.body = {"error": choice["error"]}
         _join(self._choice, choice)
+        return delta
+
+
+def _around_delta(data: bytes) -> tuple[bytes, bytes] | None:
+    if data.count(b'"delta"') == 1 and (key := _DELTA_KEY.search(data)):
+        with suppress(ValueError):  # Latin-1 has a character for each byte, so positions carry over.
+            return data[: key.end()], data[DECODER.raw_decode(data.decode("latin-1"), key.end())[1] :]
+    return None
 
 
 def new_assembler() -> Assembler:

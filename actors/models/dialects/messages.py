@@ -6,7 +6,7 @@ from typing import Any
 
 from actors.models.histories import folded, translated
 from actors.models.provider_fields import Layout, other_fields, pieces_of
-from actors.models.replies import Incomplete, count_at, field_of, make_reply, version_of
+from actors.models.replies import Incomplete, count_at, field_of, make_reply, parse_body, version_of
 from actors.models.schemas import for_anthropic
 from protocol.chat import (
     PROVIDER_FIELDS,
@@ -266,7 +266,8 @@ class Assembler:
         self._blocks: dict[int | None, dict[str, Any]] = {}
         self._texts: dict[tuple[int | None, str], list[str]] = {}
 
-    def add(self, event: Any) -> bool:
+    def add(self, data: bytes) -> bool:
+        event = parse_body(data)
         kind, index = field_of(event, "type"), count_at(event, "index")
         if kind == "content_block_delta":
             self._add_delta(index, other_fields(event.get("delta"), ("type",)))

@@ -1,6 +1,7 @@
 """OpenAI's Responses API, translated from and to chat-completions form."""
 
 from collections.abc import Collection, Iterator
+from itertools import chain
 from typing import Any
 
 from actors.models.dialects import chat
@@ -12,6 +13,7 @@ from actors.models.replies import (
     field_of,
     list_at,
     make_reply,
+    parse_body,
     read_logprobs,
     version_of,
 )
@@ -49,7 +51,8 @@ def write_request(request: dict[str, Any]) -> dict[str, Any]:
     body: dict[str, Any] = {"store": False, **request}
     body.pop("n", None)
     # The system text stays an item, because `instructions` is left out of the cached prefix.
-    body["input"] = [item for items in translated(_items, body.pop("messages")) for item in items]
+    items: list[Any] = translated(_items, body.pop("messages"))
+    body["input"] = type(items)(chain.from_iterable(items))  # So that it stays `Sealed`.
     for name in ("max_tokens", "max_completion_tokens"):
         if name in body:
             body["max_output_tokens"] = body.pop(name)
@@ -194,7 +197,8 @@ class Assembler:
         self.body: dict[str, Any] | None = None
         self._finished_items: list[Any] = []
 
-    def add(self, event: Any) -> bool:
+    def add(self, data: bytes) -> bool:
+        event = parse_body(data)
         kind = str(field_of(event, "type"))
         if kind == "response.output_item.done":
             self._finished_items.append(event.get("item"))

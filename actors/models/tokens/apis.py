@@ -6,7 +6,7 @@ Each takes its settings under vLLM's names, and renames those that its server ca
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from actors.models.replies import Incomplete, count_at, field_of, list_at, token_ids, version_marks
+from actors.models.replies import Incomplete, as_floats, count_at, field_of, list_at, token_ids, version_marks
 from actors.models.tokens.samplers import ABORTED, Piece
 from protocol.errors import FatalModelError
 
@@ -118,8 +118,7 @@ def _piece(given: Any, logprobs: list[Any], finish: Any) -> Piece:
         raise Incomplete("the server gave up on the reply" if ids else "the reply holds no token ids")
     if logprobs and len(logprobs) != len(ids):
         raise Incomplete(f"the reply has {len(logprobs)} logprobs for {len(ids)} tokens")
-    numbers = [float(each) if isinstance(each, int | float) else None for each in logprobs]
-    return Piece(ids, numbers or None, finish if isinstance(finish, str) else None)
+    return Piece(ids, as_floats(logprobs) or None, finish if isinstance(finish, str) else None)
 
 
 APIS = (

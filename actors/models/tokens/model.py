@@ -2,7 +2,6 @@
 
 import os
 import threading
-from array import array
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -19,7 +18,7 @@ from actors.models.tokens.samplers import ABORTED, FunctionSampler, LocalSampler
 from actors.models.tokens.server import ServerSampler
 from actors.models.tokens.transcripts import Transcript, Transcripts
 from actors.paths import expanded
-from protocol.chat import Message, ModelCall, Reply, Usage, VersionMark, interned_ids
+from protocol.chat import Message, ModelCall, Reply, Usage, VersionMark
 from protocol.context import call_model, current_episode, reachable_episode
 from protocol.errors import (
     ConfigError,
@@ -29,6 +28,8 @@ from protocol.errors import (
     missing_extra,
     require_count,
 )
+from protocol.growing import Sealed
+from protocol.token_ids import TokenIds, interned_ids
 
 REWRITTEN = "a request's history was not what the model had sampled, so it began a new row of tokens"
 
@@ -129,7 +130,8 @@ class TokenModel:
             ContextOverflow: The messages do not fit the model's context, or `max_context`.
             ModelError: A message holds an image, the tokenizer did not load, or sampling failed.
         """
-        template, messages = await self._template.get(), list(messages)
+        template = await self._template.get()
+        messages = messages if type(messages) is Sealed else list(messages)
         tools = list(params["tools"]) if params.get("tools") and template.knows_tools else None
         context = current_episode.get()
         known = (
@@ -148,7 +150,7 @@ class TokenModel:
         if is_rewritten and reply.call.is_policys and (context := reachable_episode()) is not None:
             context.add_note(REWRITTEN)
         # From the reply alone, so that one which the journal replayed counts too.
-        ids = array("i", reply.call.prompt_token_ids or ()) + array("i", reply.call.token_ids or ())
+        ids = TokenIds.of(reply.call.prompt_token_ids or ()) + (reply.call.token_ids or ())
         chat, end = [*messages, reply.message], _end_token(template, reply.call)
         known.add(Transcript.after(base if is_appended else None, chat, tools, ids, end), replacing=base)
         return reply
@@ -160,7 +162,7 @@ class TokenModel:
     async def _reply(
         self,
         template: ChatTemplate,
-        prompt: "array[int]",
+        prompt: TokenIds,
         position: int,
         tools: Any,
         params: dict[str, Any],
@@ -188,7 +190,7 @@ class TokenModel:
         return make_reply(call, text, with_call_ids(calls, position), reasoning=reasoning)
 
     async def _sample(
-        self, template: ChatTemplate, prompt: "array[int]", settings: dict[str, Any], call: ModelCall
+        self, template: ChatTemplate, prompt: TokenIds, settings: dict[str, Any], call: ModelCall
     ) -> None:
         """Fills in `call`. An aborted request goes on from the tokens that it had sampled."""
         longest = settings.get("max_tokens")
@@ -204,9 +206,8 @@ class TokenModel:
             params = settings if longest is None else settings | {"max_tokens": longest - len(ids)}
             if ids and "seed" in params:  # The same seed would draw the same numbers again.
                 params = params | {"seed": params["seed"] + len(ids)}
-            so_far = prompt + array("i", ids) if ids else prompt
             try:
-                piece = await self._sampler.sample(so_far, params, call, template)
+                piece = await self._sampler.sample(prompt + ids, params, call, template)
             except ContextOverflow:
                 if not ids:
                     raise
@@ -240,13 +241,13 @@ class TokenModel:
 
 def _prompt_ids(
     template: ChatTemplate, base: Transcript | None, messages: list[Message], tools: Any
-) -> tuple["array[int]", bool]:
+) -> tuple[TokenIds, bool]:
     """The ids, and whether they were appended to those of `base`."""
     if base is not None:
         new = messages[len(base.messages) :]
         if (added := template.encode_after(base.messages[-1], base.end_token, new, tools)) is not None:
-            return base.ids + array("i", added), True
-    return array("i", template.encode(messages, tools)), False
+            return base.ids + added, True
+    return TokenIds.of(template.encode(messages, tools)), False
 
 
 def _end_token(template: ChatTemplate, call: ModelCall) -> int | None:

@@ -23,6 +23,7 @@ from protocol.errors import (
     ModelError,
     explain,
 )
+from protocol.token_ids import TokenIds
 
 ABORTED = "abort"
 _MOST_CAUSES = 8
@@ -65,7 +66,7 @@ class Piece:
 
 class Sampler(Protocol):
     async def sample(
-        self, prompt: "array[int]", params: dict[str, Any], call: ModelCall, template: ChatTemplate
+        self, prompt: TokenIds, params: dict[str, Any], call: ModelCall, template: ChatTemplate
     ) -> Piece:
         """Samples once. It adds its attempts and any dropped parameters to `call`."""
 
@@ -75,7 +76,7 @@ class LocalSampler:
         self._model = model
 
     async def sample(
-        self, prompt: "array[int]", params: dict[str, Any], call: ModelCall, template: ChatTemplate
+        self, prompt: TokenIds, params: dict[str, Any], call: ModelCall, template: ChatTemplate
     ) -> Piece:
         row, _ = await self._model.generate_row(prompt.tolist(), params, call)
         return Piece(row.token_ids, row.logprobs, "stop" if row.is_finished else "length")
@@ -95,7 +96,7 @@ class FunctionSampler:
         self._function = function
 
     async def sample(
-        self, prompt: "array[int]", params: dict[str, Any], call: ModelCall, template: ChatTemplate
+        self, prompt: TokenIds, params: dict[str, Any], call: ModelCall, template: ChatTemplate
     ) -> Piece:
         try:
             answer = await as_async(self._function)(prompt.tolist(), dict(params))

@@ -1,6 +1,5 @@
 """Sampling ids from a server, through the same client as chat: its limits, retries and outages."""
 
-from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -16,6 +15,7 @@ from actors.models.tokens.samplers import ABORTED, Piece
 from protocol.chat import ModelCall, Reply
 from protocol.context import RuntimeResources
 from protocol.errors import ConfigError, FatalModelError
+from protocol.token_ids import TokenIds
 
 _NO_SUCH_ROUTE = (403, 404, 405)
 _TEST_TEXT = "Tokenizers differ: 12,345 naïve épisodes_per_run()"
@@ -36,7 +36,7 @@ class ServerSampler:
         self._window: int | None = None
 
     async def sample(
-        self, prompt: "array[int]", params: dict[str, Any], call: ModelCall, template: ChatTemplate
+        self, prompt: TokenIds, params: dict[str, Any], call: ModelCall, template: ChatTemplate
     ) -> Piece:
         self._client.limiters = self._chat.limiters
         client, request = await self._client.get(call), _Request(model=self._name, prompt=prompt, **params)

@@ -1,6 +1,5 @@
 """The ids of an episode's conversations so far, which each later request is appended to."""
 
-from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 from actors.models.template import as_plain
 from protocol.chat import Message
 from protocol.json_data import copy_json, safe_text
+from protocol.token_ids import TokenIds
 
 _KEPT = 16
 
@@ -25,7 +25,7 @@ class Transcript:
     messages: list[Message]
     """Copies, because a hook may change a message in place, and that change must be sent."""
     tools: Any
-    ids: "array[int]"
+    ids: TokenIds
     ends: list[_ReplyEnd]
     """Of each reply that was sampled in it."""
 
@@ -35,7 +35,7 @@ class Transcript:
         base: "Transcript | None",
         messages: list[Message],
         tools: Any,
-        ids: "array[int]",
+        ids: TokenIds,
         end: int | None,
     ) -> "Transcript":
         """`messages` end with the reply, and `ids` with its end token, `end`. Both begin with `base`'s."""
