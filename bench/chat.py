@@ -1,6 +1,6 @@
 """A chat workload, played by the engine, by an agent through the gateway, or by a bare aiohttp loop.
 
-python -m bench.chat engine|unjournalled|agent|bare WORKLOAD BASE_URL EPISODES IN_FLIGHT
+python -m bench.chat engine|unjournalled|threadless|agent|bare WORKLOAD BASE_URL EPISODES IN_FLIGHT
 """
 
 import asyncio
@@ -82,6 +82,16 @@ async def engine(
     return await _total_reward(episodes, in_flight, out, env=env, policy=policy, journal=journal)
 
 
+async def threadless(workload: Workload, base_url: str, episodes: int, in_flight: int, out: Path) -> float:
+    """The engine with an async factory. A constructor may block, so it costs a hop to a thread."""
+
+    async def make_env(task: Task) -> Chat:
+        return Chat(task, workload)
+
+    policy = ChatPolicy(ChatModel("stand-in", base_url=base_url))
+    return await _total_reward(episodes, in_flight, out, env=make_env, policy=policy)
+
+
 async def agent(workload: Workload, base_url: str, episodes: int, in_flight: int, out: Path) -> float:
     """It is started for each turn, as verifiers' harness is. Its own client is on the clock too."""
 
@@ -125,6 +135,7 @@ async def bare(workload: Workload, base_url: str, episodes: int, in_flight: int,
 _CONTENDERS: dict[str, Callable[..., Awaitable[float]]] = {
     "engine": engine,
     "unjournalled": partial(engine, journal=False),
+    "threadless": threadless,
     "agent": agent,
     "bare": bare,
 }
