@@ -181,3 +181,8 @@ def require_variables(variables: Mapping[str, str]) -> None:
     for name, value in variables.items():
         if not (isinstance(name, str) and VARIABLE_NAME.fullmatch(name) and isinstance(value, str)):
             raise ConfigError(f"{name!r:.80} is not a variable's name with text as its value; fix it")
+
+
+def as_sandbox_options(given: SandboxOptions | str | None) -> SandboxOptions | None:
+    """A back end's name stands for its default options."""
+    return SandboxOptions(backend=given) if isinstance(given, str) else given

@@ -22,7 +22,7 @@ from protocol.images import estimate_tokens
 from protocol.interfaces import Decision, Environment, Model, Policy, Tasks, Turn, ValidatedTasks
 from protocol.json_data import dumps, to_json_data
 from protocol.records import DRY_RUN, Episode, Task
-from protocol.sandboxes import SandboxOptions
+from protocol.sandboxes import SandboxOptions, as_sandbox_options
 
 SHOWN = 3
 MEASURED = 20
@@ -84,7 +84,7 @@ class _FirstTurnOnly(Wrapper):
 async def preview(env: Environment, policy: str | None, model: ModelOptions, options: RunOptions) -> Preview:
     """Validates the tasks as a run would, and starts the first few. No policy but the model's is called."""
     samples, most = options["samples"], options["max_tasks"]
-    require_count("samples", samples, least=1)
+    require_count("samples (-k)", samples, least=1)
     if most is not None:
         require_count("max_tasks (-n)", most, least=1)
     most, tasks = most or env.default_tasks, env.tasks or ()
@@ -159,10 +159,7 @@ async def _require_scorers_sandboxes(env: Environment, options: RunOptions) -> N
     if specs := sandbox_specs([env.scorer, env.group_scorer]):
         from actors.sandboxes.opening import Backends
 
-        chosen = options.get("sandbox") or SandboxOptions()
-        await Backends().prepare_run(
-            SandboxOptions(backend=chosen) if isinstance(chosen, str) else chosen, specs
-        )
+        await Backends().prepare_run(as_sandbox_options(options.get("sandbox")) or SandboxOptions(), specs)
 
 
 async def _first_tasks(tasks: Tasks, count: int) -> list[Task]:

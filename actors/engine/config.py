@@ -27,7 +27,7 @@ from protocol.errors import ConfigError, ContractError, require_count
 from protocol.interfaces import EnvFactory, Environment, GroupScorer, Policy, Scorer, Tasks
 from protocol.json_data import to_json_data
 from protocol.records import LiveStep
-from protocol.sandboxes import SandboxOptions, SandboxSpec
+from protocol.sandboxes import SandboxOptions, SandboxSpec, as_sandbox_options
 
 if TYPE_CHECKING:
     from actors.engine.feed.state import FeedState
@@ -143,8 +143,7 @@ class RunConfig:
             tasks, chosen["max_tasks"] = env.tasks, env.default_tasks
         chosen |= {name: value for name, value in options.items() if value is not None}
         chosen |= {name: Path(chosen[name]) for name in ("out", "reuse") if name in chosen}
-        if isinstance(chosen.get("sandbox"), str):
-            chosen["sandbox"] = SandboxOptions(backend=chosen["sandbox"])
+        chosen["sandbox"] = as_sandbox_options(chosen.get("sandbox"))
         if isinstance(policy, str):
             policy = find_baseline(env, policy)
         return cls(tasks=tasks, env=env, policy=policy, limits=limits, **chosen)
@@ -158,16 +157,19 @@ class RunConfig:
                 raise ConfigError(f"{name} must be callable, not {hook!r:.80}")
         if self.on_step is not None and is_async(self.on_step):
             raise ConfigError("on_step is not awaited; make it a plain def that puts the step on a queue")
-        for name in ("samples", "max_turns", "max_invalid"):
-            require_count(name, getattr(self, name), least=1)
-        require_count("retries", self.retries, least=0)
-        require_count("seed", self.seed, least=-(2**63))
+        require_count("samples (-k)", self.samples, least=1)
+        require_count("max_turns (--max-turns)", self.max_turns, least=1)
+        require_count("max_invalid (--max-invalid)", self.max_invalid, least=1)
+        require_count("retries (--retries)", self.retries, least=0)
+        require_count("seed (--seed)", self.seed, least=-(2**63))
         if self.max_tasks is not None:
             require_count("max_tasks (-n)", self.max_tasks, least=1)
         if self.enough_groups is not None:
-            require_count("enough_groups", self.enough_groups, least=1)
+            require_count("enough_groups (--enough-groups)", self.enough_groups, least=1)
         if self.max_failures is not None and not self.max_failures >= 0:
-            raise ConfigError(f"max_failures must be a count or a share, not {self.max_failures!r}")
+            raise ConfigError(
+                f"max_failures (--max-failures) must be a count or a share, not {self.max_failures!r}"
+            )
         if not isinstance(self.patience, int | float) or not self.patience >= 0:
             raise ConfigError(f"patience (--patience) must be seconds from 0 up, not {self.patience!r}")
         if self.samples > self.limits.episodes:

@@ -107,10 +107,10 @@ class ChatModel:
         self._params = {key: value for key, value in given.items() if value is not None}
         check_params(self._params)
         _check_for_api(self._endpoints[0], self._params)
-        _check_seconds("timeout", timeout)
+        _check_seconds("timeout (--request-timeout)", timeout)
         silence_timeout = max(_SILENCE_TIMEOUT, timeout / 2) if silence_timeout is None else silence_timeout
-        _check_seconds("silence_timeout", silence_timeout)
-        require_count("a model's retries", retries, least=0)
+        _check_seconds("silence_timeout (--silence-timeout)", silence_timeout)
+        require_count("a model's retries (--request-retries)", retries, least=0)
         stream = self._endpoints[0].is_hosted if stream is None else stream
         settings = ClientSettings(
             self._endpoints,
@@ -347,4 +347,5 @@ def check_params(params: Mapping[str, Any]) -> None:
     for name, least in (("temperature", 0), ("max_tokens", 1)):
         value = params.get(name, least)
         if not isinstance(value, int | float) or not least <= value < math.inf:
-            raise ConfigError(f"{name} must be a number from {least} up, not {value!r}")
+            flag = name.replace("_", "-")
+            raise ConfigError(f"{name} (--{flag}) must be a number from {least} up, not {value!r}")

@@ -31,7 +31,8 @@ def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def recorded_arguments(settings: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a run's arguments that `given` does not replace, for loading its environment again."""
-    if settings["env"] == MIX:  # Its `args` describe its parts, and were given to no loader.
+    are_parts = all(isinstance(each, dict) and "weight" in each for each in settings["args"].values())
+    if settings["env"] == MIX and are_parts:  # They were given to no loader. Any environment may be so named.
         return {}
     recorded = {name: value for name, value in settings["args"].items() if name not in given}
     for name, value in recorded.items():

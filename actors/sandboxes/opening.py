@@ -22,7 +22,7 @@ from actors.usercode.importing import import_reference, names_code
 from actors.usercode.plugins import plugin_reference
 from protocol.context import current_episode, reachable_episode
 from protocol.errors import ConfigError, FatalError, SandboxError
-from protocol.sandboxes import HOST_VARIABLE, NO_NETWORK, SandboxOptions, SandboxSpec
+from protocol.sandboxes import HOST_VARIABLE, NO_NETWORK, SandboxOptions, SandboxSpec, as_sandbox_options
 
 BACKENDS = ("auto", "bubblewrap", "docker", "podman", "none")
 
@@ -174,8 +174,7 @@ async def open_sandbox(
         ```
     """
     spec, context = spec or SandboxSpec(), reachable_episode()
-    options = SandboxOptions(backend=options) if isinstance(options, str) else options
-    options = options or (context.sandbox_options() if context else SandboxOptions())
+    options = as_sandbox_options(options) or (context.sandbox_options() if context else SandboxOptions())
     is_shared = context is not None and context.resources.on_runtime_thread
     backends = context.resources.get(Backends) if context and is_shared else Backends()
     sandbox: Sandbox | None = None

@@ -82,6 +82,18 @@ def test_bad_input_is_explained_before_anything_is_written(episodes, line, messa
     assert not Path("runs").exists()
 
 
+@pytest.mark.parametrize(
+    "flag",
+    [
+        *("-k", "--max-turns", "--max-invalid", "--retries", "--enough-groups", "--max-failures"),
+        *("--max-tokens", "--temperature", "--request-timeout", "--silence-timeout", "--request-retries"),
+    ],
+)
+def test_a_number_out_of_range_is_refused_by_its_flags_name(episodes, flag):
+    ran = episodes(f"run sokoban --model m --base-url http://127.0.0.1:9/v1 {flag} -1")
+    assert (ran.code, f"({flag}) must be" in ran.err) == (2, True), ran.err
+
+
 def test_failures_exit_with_1_and_the_printed_commands_show_and_redo_them(episodes):
     ran = episodes("run game.py -n 3 -a trouble=raise --out r")
     show, redo = (shlex.split(line)[1:] for line in ran.err.splitlines() if line.startswith("  "))

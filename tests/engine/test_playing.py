@@ -318,7 +318,7 @@ async def test_an_environment_brings_its_tasks_scorer_and_baselines():
     ("options", "message"),
     [
         ({"samples": 16, "limits": Limits(episodes=8)}, "samples=16 cannot fit in Limits.episodes=8"),
-        ({"samples": 0}, "samples must be a whole number from 1"),
+        ({"samples": 0}, r"samples \(-k\) must be a whole number from 1"),
         ({"tasks": [*tasks(2), Task("1")]}, "tasks 1 and 2 have the same id"),
         ({"tasks": ["2+2?"]}, "not a Task"),
         ({"tasks": [Task(1)]}, "an id must be text"),

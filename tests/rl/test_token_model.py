@@ -208,7 +208,7 @@ async def test_a_bad_answer_from_a_function_fails_the_episode_and_says_why(answe
         (lambda: TokenModel(ChatModel("private-name", base_url="http://127.0.0.1:1/v1")), "--tokenizer"),
         (lambda: TokenModel(ChatModel("openai:gpt-5", api_key="k"), tokenizer="x"), "takes no token ids"),
         (lambda: model_of(lambda ids: ids), "prompt's ids and a dict"),
-        (lambda: model_of(Script(), temperature=-1), "temperature must be"),
+        (lambda: model_of(Script(), temperature=-1), r"temperature \(--temperature\) must be"),
         (lambda: model_of(Script(), max_context=0), "max_context must be"),
     ],
 )
