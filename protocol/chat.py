@@ -250,13 +250,13 @@ class TokenChain:
 
     def shortened(self, call: ModelCall, *, is_kept: bool = True) -> ModelCall:
         """`call` without the prompt ids that it shares with an earlier call. `is_kept` saves memory."""
-        if (given := call.prompt_token_ids) is None:
+        if call.prompt_token_ids is None:
             return call
-        prompt = TokenIds.of(given)
+        prompt = TokenIds.of(call.prompt_token_ids)
         shared, base = max(
             ((ids.shared_length(prompt), number) for number, ids in self._sequences.items()), default=(0, 0)
         )
-        rest = (interned_ids if is_kept and prompt is given else list)(given[shared:])
+        rest = (interned_ids if is_kept and prompt.are_int32 else list)(prompt[shared:])
         call = replace(call, prompt_prefix=shared, prompt_skips=self._calls - base, prompt_token_ids=rest)
         self._remember(call, prompt)
         return call

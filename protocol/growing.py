@@ -14,7 +14,7 @@ Parts = tuple[bytes, ...]
 """JSON in pieces, which are joined only to be sent."""
 
 _KEPT = 4
-_HISTORY_FIELDS = ("messages", "input", "prompt", "token_ids", "input_ids")
+HISTORY_FIELDS = ("messages", "input", "prompt", "token_ids", "input_ids")
 LONG_BYTES = 16_384
 """Below this, working through a request afresh is quicker than finding what is new in it."""
 
@@ -156,7 +156,7 @@ class RequestEncoder:
             return (encoded,)
         fields = list(request.items())
         for at, (name, value) in enumerate(fields):
-            if name in _HISTORY_FIELDS and (history := _encoded(value, self._histories)):
+            if name in HISTORY_FIELDS and (history := _encoded(value, self._histories)):
                 head = dumps(dict(fields[:at]) | {name: []}).removesuffix(b"]}")
                 tail = b"," + dumps(dict(fields[at + 1 :]))[1:] if fields[at + 1 :] else b"}"
                 return head, *history, b"]" + tail

@@ -49,6 +49,9 @@ class TokenIds(Sequence[int]):
     def __add__(self, more: Sequence[int]) -> "TokenIds":
         return TokenIds(self.runs + TokenIds.of(more).runs)
 
+    def __radd__(self, start: Sequence[int]) -> "TokenIds":
+        return TokenIds.of(start) + self
+
     @overload
     def __getitem__(self, index: int) -> int: ...
 
@@ -69,6 +72,11 @@ class TokenIds(Sequence[int]):
         if wanted.start > starts[first]:
             runs[0] = runs[0][wanted.start - starts[first] :]
         return TokenIds(runs)
+
+    @property
+    def are_int32(self) -> bool:
+        """False only if a server or a model sent something else as ids."""
+        return set(map(type, self.runs)) <= {array}
 
     def tolist(self) -> list[int]:
         return list(self)

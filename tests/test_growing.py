@@ -235,6 +235,20 @@ async def test_an_agents_change_to_an_earlier_message_is_sent_and_traced(over_ht
 
 
 @pytest.mark.anyio
+async def test_an_agents_change_to_the_models_own_reply_is_sent():
+    async def solve(context):
+        message = (await context.model.complete(context.messages)).message
+        message["tool_calls"][0]["function"]["arguments"] = '{"n":2}'
+        result = {"role": "tool", "tool_call_id": "call_1", "content": "Done."}
+        await context.model.complete([*context.messages, message, result])
+
+    async with stand_in(completion(tool="f", arguments={"n": 1}), completion("OK")) as server:
+        policy = Agent(solve, model=ChatModel("m", base_url=server.url))
+        await run_episodes([Task("0")], env=Reader, policy=policy, max_turns=1)
+    assert server.bodies[1]["messages"][1]["tool_calls"][0]["function"]["arguments"] == '{"n":2}'
+
+
+@pytest.mark.anyio
 async def test_an_agents_histories_are_freed_without_the_cyclic_collector():
     async def solve(context):
         return await context.model.complete(context.messages)

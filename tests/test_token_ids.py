@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from actors.runs.journal import EpisodeJournal
-from protocol.chat import ModelCall, Reply
+from protocol.chat import ModelCall, Reply, TokenChain
 from protocol.json_data import dumps
 from protocol.token_ids import TokenIds
 
@@ -26,6 +26,7 @@ def test_it_reads_as_a_list_does(pieces, part):
     assert list(ids[part]) == plain[part]
     assert pickle.loads(pickle.dumps(ids)) == plain
     assert ids != [*plain, 0]
+    assert (start := [5]) + ids == start + plain
 
 
 @given(PIECES, PIECES, PIECES)
@@ -36,6 +37,18 @@ def test_the_shared_start_is_found_however_the_two_were_put_together(start, one,
     expected = next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
     for ours in (one, TokenIds.of(list(one))):
         assert ours.shared_length(other) == other.shared_length(ours) == expected
+
+
+def test_a_record_holds_plain_ids_of_which_equal_ones_are_one_object():
+    class Scalar:  # As NumPy's are.
+        def __index__(self):
+            return 50_000
+
+    first, second = (
+        TokenChain().shortened(ModelCall("m", prompt_token_ids=[Scalar(), Scalar()])).prompt_token_ids
+    )
+    assert first == 50_000
+    assert first is second
 
 
 def test_a_journal_that_is_read_back_holds_each_prompts_ids_once():

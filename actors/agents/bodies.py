@@ -6,11 +6,10 @@ import orjson
 
 from actors.agents.apis.requests import Refusal
 from actors.models.replies import parse_body
-from protocol.growing import LONG_BYTES, Sealed
+from protocol.growing import HISTORY_FIELDS, LONG_BYTES, Sealed
 from protocol.json_data import nests_deeper_than
 
 MAX_DEPTH = 100
-_HISTORY_FIELDS = ("messages", "input")
 
 Body = dict[str, Any]
 
@@ -33,18 +32,20 @@ class BodyParser:
         return body
 
     def _continued(self, content: bytes) -> Body | None:
+        """None unless `content` is the last request with items put before its history's closing bracket."""
         end = _shared_length(self._content, content)
         tail = self._content[end:]
         if not (content.startswith(b",", end) and tail.startswith(b"]") and content.endswith(tail)):
             return None
         try:
-            # This is JSON only if the bracket is in no string, and closes one of the body's own fields.
-            last_fields = orjson.loads(b'{"":[' + tail)
+            # What follows the bracket is an object's end only if the bracket closes a field of the body.
+            later_fields = orjson.loads(b"{" + tail[1:].lstrip().removeprefix(b","))
             added = orjson.loads(b"[%b]" % content[end + 1 : -len(tail)])
         except ValueError:
             return None
-        name, history = [*self._body.items()][-min(len(last_fields), len(self._body))]
-        if not (added and name in _HISTORY_FIELDS and history and isinstance(history, list)):
+        name = next((name for name in reversed(self._body) if name not in later_fields), "")
+        history = self._body.get(name)
+        if not (added and name in HISTORY_FIELDS and history and isinstance(history, list)):
             return None
         _check_depth({name: added})
         return self._body | {name: Sealed(history + added)}

@@ -28,8 +28,10 @@ NEEDS_ASYNCIO = (
 class AgentContext:
     """What an `Agent`'s function is given for one turn. It never holds the task's target."""
 
+    prompt: str
+    """The task as one text. After the first turn it is the whole chat so far, with its speakers named."""
     messages: list[Message]
-    """The chat so far, with any images."""
+    """The same as chat messages, with any images."""
     tools: list[dict[str, Any]]
     """The environment's own tools. To use one, return an assistant's message with `tool_calls`."""
     model: Model
@@ -37,12 +39,6 @@ class AgentContext:
     api_key: str = field(repr=False)
     """The key for `base_url`. It works only for this episode."""
     _base_url: str | None
-    _chat: Sequence[Message] = field(repr=False)
-
-    @functools.cached_property
-    def prompt(self) -> str:
-        """The task as one text. After the first turn it is the whole chat so far, with its speakers named."""
-        return as_prompt(self._chat)
 
     @property
     def base_url(self) -> str:
@@ -64,7 +60,7 @@ def context_for(
 ) -> AgentContext:
     """The agent gets copies, which it may change."""
     copies = copy_json([*messages]), copy_json([*tools])
-    return AgentContext(*copies, _DirectModel(session), session.secret, base_url, messages)
+    return AgentContext(as_prompt(messages), *copies, _DirectModel(session), session.secret, base_url)
 
 
 class _DirectModel:

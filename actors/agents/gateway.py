@@ -129,10 +129,10 @@ async def _read_body(http: web.BaseRequest, session: Session) -> dict[str, Any]:
 
 async def _wait(http: web.BaseRequest, call: Call, *, is_streamed: bool) -> web.StreamResponse | None:
     """Waits for the call to end. Returns the stream, if one had to be begun to keep its client waiting."""
-    stream = None
     if not is_streamed:
         await call.done.wait()
         return None
+    stream = None
     while True:
         with anyio.move_on_after(KEEP_ALIVE_SECONDS):
             await call.done.wait()

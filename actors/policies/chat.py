@@ -200,7 +200,7 @@ class ChatPolicy:
             if name in params:
                 params[name] = [*params[name], *chosen] if name == "tools" else chosen
         if not self._knows_provider_fields:  # It would not know to keep them from another provider.
-            messages[:] = map(without_provider_fields, messages)
+            messages[:] = map(without_provider_fields, messages)  # In place, so that it stays `Sealed`.
         growth = history_grows.set(may_go_on and self._history is None)
         caller = current_caller.set(Caller(messages))
         try:

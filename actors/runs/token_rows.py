@@ -121,7 +121,7 @@ def sequences_of(episode: Episode) -> list[TokenSequence]:
             sequences.append(sequence := TokenSequence())
         sequence.readings.append(Reading(len(prompt), call, is_trained[id(call)]))
         sequence.ids = prompt + call.token_ids
-    if not all(isinstance(run, array) for sequence in sequences for run in sequence.ids.runs):
+    if not all(sequence.ids.are_int32 for sequence in sequences):
         raise NoTokensError("its token ids are not 32-bit integers")
     if not (trainable := [sequence for sequence in sequences if sequence.trained]):
         raise NoTokensError("no token was sampled by the policy itself")

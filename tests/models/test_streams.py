@@ -124,8 +124,12 @@ def test_chunks_that_differ_only_in_their_deltas_add_up_as_any_others_do(chunks,
         assembler = Assembler()
         for delta, fields, created in chunks:
             event = {"created": created, "choices": [{"delta": delta} | fields]} | padding
-            assembler.add(json.dumps(event, ensure_ascii=ensure_ascii).encode())
+            assembler.add(json.dumps(event, ensure_ascii=ensure_ascii, separators=",:").encode())
         assembler.add(b"[DONE]")
         return assembler.body
 
-    assert assembled({}) == assembled({"obfuscation": "so that each is read whole"})
+    assert (
+        assembled({})
+        == assembled({"obfuscation": "Xy3"})
+        == assembled({"obfuscation": "so that each is read whole"})
+    )

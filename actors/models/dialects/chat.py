@@ -37,6 +37,7 @@ _SERVER_FAULTS = ("abort", "aborted", "error", "server_interrupted", "insufficie
 _MESSAGE_FIELDS = frozenset({"role", "content", "tool_calls", "function_call", "refusal"})
 _CALL_FIELDS = frozenset({"id", "type", "function", "index"})
 _DELTA_KEY = re.compile(rb'"delta": ?')
+_PADDING = re.compile(rb',"obfuscation":"\w*"}$')  # OpenAI's, which is random.
 _LABELS = frozenset({"role", "id", "type", "format", "name", "channel"})
 """Servers repeat these whole in each delta."""
 
@@ -179,8 +180,11 @@ class Assembler:
         self._rest: dict[str, Any] = {}
         self._frame: tuple[bytes, bytes] | None = None
         """What came before and after the last chunk's delta, if a repeat of that would add nothing."""
+        self._is_padded = False
 
     def add(self, data: bytes) -> bool:
+        if self._is_padded:
+            data = _PADDING.sub(b"}", data)
         delta, frame = None, self._frame
         if frame and data.startswith(frame[0]) and data.endswith(frame[1]):  # As nearly every chunk does.
             delta = parse_body(data[len(frame[0]) : -len(frame[1])])
@@ -207,7 +211,8 @@ class Assembler:
             event = event[0]
         if not isinstance(event, dict):
             return None
-        padding = event.pop("obfuscation", None)  # OpenAI's, which is random.
+        if (padding := event.pop("obfuscation", None)) is not None:
+            self._is_padded = True
         choices, groq = event.pop("choices", None), event.pop("x_groq", None)
         if isinstance(groq, dict):
             event |= other_fields(groq, ("id",))
@@ -221,8 +226,9 @@ class Assembler:
         if not isinstance(choices, list) or not choices or not isinstance(choice := choices[0], dict):
             return None
         delta = choice.pop("delta", None)
-        if padding is groq is None and all(each is None for name, each in choice.items() if name != "index"):
-            self._frame = _around_delta(data) if delta else None
+        others = (padding, groq, *(value for name, value in choice.items() if name != "index"))
+        if delta and all(each is None for each in others):
+            self._frame = _around_delta(data)
         if finish := choice.pop("finish_reason", None):
             self._choice["finish_reason"] = finish
         if choice.get("error"):
