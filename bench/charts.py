@@ -32,7 +32,8 @@ def draw_charts(figures: Iterable[Figure], folder: Path) -> None:
         axes.bar_label(drawn, [f"{number(bar.median)} {bar.unit}" for bar in bars], padding=4)
         axes.set_title(title, loc="left")
         axes.invert_yaxis()
-        axes.margins(x=0.15)
+        axes.margins(x=0.2)
+        axes.locator_params(axis="x", nbins=5)  # Long numbers would run into each other.
         axes.spines[["top", "right"]].set_visible(False)
         name = re.sub("[^a-z]+", "-", title.lower().replace("'", ""))
         canvas.savefig(folder / f"{name}.png", dpi=110)
