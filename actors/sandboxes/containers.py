@@ -27,6 +27,7 @@ from protocol.errors import ConfigError, SandboxError
 from protocol.sandboxes import Command, CommandResult, SandboxSpec
 
 _READY = b"the sandbox is ready"
+_HAS_KILLED = b"the sandbox has killed its processes"
 _STOP_SECONDS = 5.0
 _MAX_BUSY_SHELLS = 8
 """Those that are kept only because processes in the background write to them."""
@@ -49,6 +50,8 @@ class ContainerSandbox(Sandbox):
         self._busy: list[Shell] = []
         self._attached: list[subprocess.Popen[bytes]] = []
         self._disk = _DiskUse(engine, self._name, spec.disk_mb << 20)
+        self._kills = 0
+        """How many of the disk's excesses the container has answered by killing its processes."""
         self._is_closing = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="episode-actors container", daemon=True)
 
@@ -116,9 +119,22 @@ class ContainerSandbox(Sandbox):
                 yield f"--tmpfs={folder}:size=4k" + ",notmpcopyup" * self._engine.is_podman
 
     async def execute(self, command: Command) -> CommandResult:
+        await self._wait_for_kills()
+        idle = self._idle[command.user]
+        while idle:
+            if (shell := idle.pop()).process.poll() is not None:
+                shell.close()
+                continue
+            result = await self._run(shell, command)
+            # A killed shell's `exec` outlives it briefly. Such a shell never began the command.
+            if shell.said or result.timed_out:
+                return result
+        return await self._run(Shell([*self._exec(command.user), "sh"]), command)
+
+    async def _run(self, shell: Shell, command: Command) -> CommandResult:
         cwd = str(Path(self._workdir or ".", command.cwd or "."))
         outputs = stdout, stderr = Capture(command.max_output), Capture(command.max_output)
-        shell, excesses, timed_out = self._shell_for(command.user), self._disk.excesses, False
+        excesses, timed_out = self._disk.excesses, False
 
         async def stop_at_timeout(running: anyio.CancelScope) -> None:
             nonlocal timed_out
@@ -157,14 +173,6 @@ class ContainerSandbox(Sandbox):
         was_cut = bool(stdout.left_out or stderr.left_out)
         return CommandResult(status, stdout.content(), stderr.content(), timed_out, was_cut)
 
-    def _shell_for(self, user: str | None) -> Shell:
-        idle = self._idle[user]
-        while idle:
-            if (shell := idle.pop()).process.poll() is None:
-                return shell
-            shell.close()
-        return Shell([*self._exec(user), "sh"])
-
     def _exec(self, user: str | None) -> list[str]:
         return [self._engine.program, "exec", "--interactive", *[f"--user={user}"] * bool(user), self._name]
 
@@ -192,7 +200,13 @@ class ContainerSandbox(Sandbox):
 
     def _limit_disk(self) -> None:
         if self._disk.measure():
-            self._tell("kill -9 -1")
+            self._tell(f"kill -9 -1; echo {_HAS_KILLED.decode()}")
+
+    async def _wait_for_kills(self) -> None:
+        """A kill that is still on its way would hit the next command, which may be the one to make room."""
+        with anyio.move_on_after(_STOP_SECONDS):
+            while self._kills < self._disk.excesses:  # noqa: ASYNC110 - the watcher's thread counts them.
+                await anyio.sleep(0.01)
 
     def _watch(self) -> None:
         """On a thread: discards what is written in the background, and keeps to the limit on disk."""
@@ -206,9 +220,12 @@ class ContainerSandbox(Sandbox):
             for descriptor in by_descriptor:
                 poller.register(descriptor, select.POLLIN)
             for descriptor, _ in poller.poll(_TICK * 1000):
+                stream = by_descriptor[descriptor]
                 with suppress(BlockingIOError, ConnectionError):
-                    if not by_descriptor[descriptor].recv(2**18):
-                        ended.add(by_descriptor[descriptor])
+                    if not (chunk := stream.recv(2**18)):
+                        ended.add(stream)
+                    elif stream is self._control:
+                        self._kills += chunk.count(_HAS_KILLED)
             if self._disk.may_be_over() and not self._is_closing.is_set():
                 self._limit_disk()
 

@@ -60,6 +60,24 @@ async def test_a_timeout_or_a_cancellation_kills_the_command_and_not_the_sandbox
         assert (await sandbox.run("echo alive")).stdout == "alive\n"
 
 
+@pytest.mark.heavy
+async def test_a_command_runs_once_though_the_idle_shell_that_was_given_it_is_killed(podman):
+    results = []
+
+    async def count():
+        results.append(await sandbox.run("echo ran >> /tmp/runs; cat - /tmp/runs", stdin="in\n", user="0"))
+
+    async with open_sandbox(options=podman) as sandbox:
+        # Each user has shells of its own. A stopped one takes the command in, and does not begin it.
+        shell = int((await sandbox.run("echo $PPID", user="0")).stdout)
+        assert (await sandbox.run(f"kill -STOP {shell}")).exit_status == 0
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(count)
+            await anyio.wait_all_tasks_blocked()
+            assert (await sandbox.run(f"kill -9 {shell}")).exit_status == 0
+    assert [(each.exit_status, each.stdout, each.stderr) for each in results] == [(0, "in\nran\n", "")]
+
+
 async def test_a_flood_of_output_loses_its_middle(backend):
     async with open_sandbox(options=backend) as sandbox:
         result = await sandbox.run("echo first; head -c 5000000 /dev/zero; echo last", max_output=12)
