@@ -125,13 +125,15 @@ class ContainerSandbox(Sandbox):
             if (shell := idle.pop()).process.poll() is not None:
                 shell.close()
                 continue
-            result = await self._run(shell, command)
-            # A killed shell's `exec` outlives it briefly. Such a shell never began the command.
-            if shell.said or result.timed_out:
+            # A killed shell's `exec` outlives it briefly. Such a shell never begins the command.
+            result, has_begun = await self._run(shell, command)
+            if has_begun or result.timed_out:
                 return result
-        return await self._run(Shell([*self._exec(command.user), "sh"]), command)
+        result, _ = await self._run(Shell([*self._exec(command.user), "sh"]), command)
+        return result
 
-    async def _run(self, shell: Shell, command: Command) -> CommandResult:
+    async def _run(self, shell: Shell, command: Command) -> tuple[CommandResult, bool]:
+        """The result, and whether the shell began the command. Another command may have the shell by then."""
         cwd = str(Path(self._workdir or ".", command.cwd or "."))
         outputs = stdout, stderr = Capture(command.max_output), Capture(command.max_output)
         excesses, timed_out = self._disk.excesses, False
@@ -165,13 +167,13 @@ class ContainerSandbox(Sandbox):
         self._tell("wait")  # As process 1, it collects the orphans that have ended.
 
         status = said.get("status", KILLED if "pid" in said or timed_out else CANNOT_RUN)
-        if self._disk.may_be_over():
+        if self._disk.was_over or self._disk.may_be_over():
             await run_in_thread(self._limit_disk)
         if self._disk.excesses != excesses:
             stderr.add(b"\nNo space left: the sandbox has passed its limit of %d MB\n" % self.spec.disk_mb)
             status = status or KILLED
         was_cut = bool(stdout.left_out or stderr.left_out)
-        return CommandResult(status, stdout.content(), stderr.content(), timed_out, was_cut)
+        return CommandResult(status, stdout.content(), stderr.content(), timed_out, was_cut), bool(said)
 
     def _exec(self, user: str | None) -> list[str]:
         return [self._engine.program, "exec", "--interactive", *[f"--user={user}"] * bool(user), self._name]
@@ -264,6 +266,11 @@ class _DiskUse:
         self._storage, self._limit = engine.storage, limit
         self._size, self._most_free, self._measured = 0, self._free(), time.monotonic()
         self._lock = threading.Lock()
+
+    @property
+    def was_over(self) -> bool:
+        """At the last measure. A removal must then be seen, or writing as much again would not be growth."""
+        return self._size > self._limit
 
     def may_be_over(self) -> bool:
         self._most_free = max(self._most_free, free := self._free())

@@ -78,6 +78,37 @@ async def test_a_command_runs_once_though_the_idle_shell_that_was_given_it_is_ki
     assert [(each.exit_status, each.stdout, each.stderr) for each in results] == [(0, "in\nran\n", "")]
 
 
+@pytest.mark.heavy
+async def test_a_command_runs_once_though_another_takes_its_shell_while_the_disk_is_measured(
+    podman, monkeypatch
+):
+    is_measuring, may_end, has_ended = anyio.Event(), anyio.Event(), anyio.Event()
+
+    async def measure_slowly(_):
+        is_measuring.set()
+        await may_end.wait()
+
+    async def count():
+        await sandbox.run("echo ran >> /tmp/runs")
+        has_ended.set()
+
+    async with open_sandbox(options=podman) as sandbox:
+        shell = int((await sandbox.run("echo $PPID")).stdout)
+        async with anyio.create_task_group() as tasks:
+            with monkeypatch.context() as patch:
+                patch.setattr("actors.sandboxes.containers._DiskUse.was_over", True)
+                patch.setattr("actors.sandboxes.containers.run_in_thread", measure_slowly)
+                tasks.start_soon(count)
+                await is_measuring.wait()
+            await sandbox.run(f"kill -STOP {shell}", user="0")
+            tasks.start_soon(sandbox.run, "true")
+            await anyio.wait_all_tasks_blocked()
+            may_end.set()
+            await has_ended.wait()
+            await sandbox.run(f"kill -CONT {shell}", user="0")
+        assert (await sandbox.run("cat /tmp/runs")).stdout == "ran\n"
+
+
 async def test_a_flood_of_output_loses_its_middle(backend):
     async with open_sandbox(options=backend) as sandbox:
         result = await sandbox.run("echo first; head -c 5000000 /dev/zero; echo last", max_output=12)

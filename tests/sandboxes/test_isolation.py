@@ -84,11 +84,12 @@ async def test_memory_is_limited_for_one_process_and_for_all_together(backend):
 async def test_disk_is_limited(backend):
     async with open_sandbox(SandboxSpec(disk_mb=16), backend) as sandbox:
         assert (await sandbox.run("head -c 4000000 /dev/zero > small")).exit_status == 0
-        filled = await sandbox.run(
-            "for n in 1 2 3 4 5; do head -c 10000000 /dev/zero > /tmp/$n || exit; done"
-        )
-        assert (filled.exit_status != 0, "No space left" in filled.stderr) == (True, True)
-        assert (await sandbox.run("rm /tmp/? && echo freed > small && cat small")).stdout == "freed\n"
+        for _ in range(4):
+            filled = await sandbox.run(
+                "for n in 1 2 3 4 5; do head -c 10000000 /dev/zero > /tmp/$n || exit; done"
+            )
+            assert (filled.exit_status != 0, "No space left" in filled.stderr) == (True, True)
+            assert (await sandbox.run("rm /tmp/? && echo freed > small && cat small")).stdout == "freed\n"
 
 
 async def test_processes_are_limited(backend):
