@@ -5,6 +5,7 @@ import select
 import shutil
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 from collections import defaultdict
@@ -300,5 +301,10 @@ def _start(argv: Sequence[str], stream: socket.socket) -> "subprocess.Popen[byte
     """In a session of its own, so that it outlives Ctrl-C for long enough to remove its container."""
     descriptor = stream.fileno()
     return subprocess.Popen(
-        argv, stdin=descriptor, stdout=descriptor, stderr=descriptor, start_new_session=True
+        argv,
+        stdin=descriptor,
+        stdout=descriptor,
+        stderr=descriptor,
+        cwd=tempfile.gettempdir(),  # Podman leaves a file named `oom` here when memory runs out.
+        start_new_session=True,
     )

@@ -71,7 +71,8 @@ async def test_with_both_it_reaches_the_listener(bubblewrap):
     assert await connects(SandboxSpec(network=True), replace(bubblewrap, network=True))
 
 
-async def test_memory_is_limited_for_one_process_and_for_all_together(backend):
+async def test_memory_is_limited_for_one_process_and_for_all_together(backend, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     fill = "import time; kept = b'x' * ({} << 20); time.sleep({})"
     async with open_sandbox(SandboxSpec(memory_mb=96), backend) as sandbox:
         assert (await python(sandbox, fill.format(30, 0))).exit_status == 0
@@ -79,6 +80,7 @@ async def test_memory_is_limited_for_one_process_and_for_all_together(backend):
         each = f'python3 -c "{fill.format(40, 20)}" & '
         first_to_end = await sandbox.run(f"{each * 4} wait -n", timeout=15)
         assert (first_to_end.exit_status, first_to_end.timed_out) == (137, False)
+    assert list(tmp_path.iterdir()) == []
 
 
 async def test_disk_is_limited(backend):
